@@ -1,4 +1,4 @@
-"""One gradient step of Q-learning, the same for every agent. The only place with gradients."""
+"""One gradient step of Q-learning, the same for every agent."""
 
 import dataclasses
 import functools
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from dqn_jax import schedules, targets
+from dqn_jax import per_device, schedules, targets
 from dqn_jax.acting import Actor
 from dqn_jax.replay import Batch
 
@@ -59,7 +59,10 @@ def update(learner: Learner, state: LearnerState, batch: Batch) -> tuple[Learner
     The arrays of the state passed in are reused, so use only the returned one afterwards.
     """
     params = state.variables["params"]
-    (loss, errors), gradient = jax.value_and_grad(batch_loss, has_aux=True)(params, learner, state, batch)
+    if batch.weight is not None:
+        batch = batch._replace(weight=_importance(learner, state.updates, batch))
+    loss_of = functools.partial(batch_loss, learner, state)
+    (loss, errors), gradient = per_device.loss_and_gradient(loss_of, params, batch)
     change, optimizer_state = learner.optimizer.update(gradient, state.optimizer_state, params)
     params = optax.apply_updates(params, change)
     updates = state.updates + 1
@@ -67,18 +70,15 @@ def update(learner: Learner, state: LearnerState, batch: Batch) -> tuple[Learner
     target_params = state.target_params
     if learner.target_period:
         tau = learner.target_tau
-
-        def sync(_: Array, old: Any) -> Any:
-            return params if tau == 1 else optax.incremental_update(params, old, tau)
-
-        # A loop of no or one turn leaves the target in place when it is not due; a branch would copy it.
         due = schedules.target_sync_due(updates, learner.update_period, learner.target_period)
-        target_params = jax.lax.fori_loop(0, due.astype(jnp.int32), sync, target_params)
+        target_params = per_device.changed_if(
+            due, lambda old: params if tau == 1 else optax.incremental_update(params, old, tau), target_params
+        )
     variables = state.variables | {"params": params}
     return LearnerState(variables, target_params, optimizer_state, updates, state.noise_key), loss, errors
 
 
-def batch_loss(params: Any, learner: Learner, state: LearnerState, batch: Batch) -> tuple[Array, Array]:
+def batch_loss(learner: Learner, state: LearnerState, params: Any, batch: Batch) -> tuple[Array, Array]:
     """The mean loss of the transitions from time tm1 to time t, and each window's mean error."""
     actor, head, length = learner.actor, learner.actor.head, len(batch.action)
     online_params = state.variables["params"]  # equal to `params`, but no gradient flows through it
@@ -124,10 +124,13 @@ def batch_loss(params: Any, learner: Learner, state: LearnerState, batch: Batch)
 
     valid = batch.steps > 0
     if batch.weight is not None:
-        beta = schedules.linear_schedule(
-            state.updates, learner.importance_start, 1.0, learner.importance_updates
-        )
-        weight = jnp.where(valid.any(0), batch.weight, 0)
-        losses *= (weight / jnp.maximum(weight.max(), 1e-30)) ** beta
+        losses *= batch.weight
     mean_loss = jnp.where(valid, losses, 0).sum() / jnp.maximum(valid.sum(), 1)
     return mean_loss, jnp.where(valid, errors, 0).sum(0) / jnp.maximum(valid.sum(0), 1)
+
+
+def _importance(learner: Learner, updates: Array, batch: Batch) -> Array:
+    """The weights [B] that undo prioritized sampling, at most 1 (Schaul 2016)."""
+    beta = schedules.linear_schedule(updates, learner.importance_start, 1.0, learner.importance_updates)
+    weight = jnp.where((batch.steps > 0).any(0), batch.weight, 0)
+    return (weight / jnp.maximum(weight.max(), 1e-30)) ** beta

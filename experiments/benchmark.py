@@ -47,6 +47,7 @@ def main(
         "same_curve": lambda: same_work.compare_curves(peers, folder),
         "wide": lambda: list(wide.measure_variations()),
         "large_replay": lambda: list(wide.measure_large_replay()),
+        "long_run": lambda: list(wide.measure_long_runs()),
     }
     for name in names:
         rows = (

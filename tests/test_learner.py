@@ -1,10 +1,11 @@
+import chex
 import jax
 import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose
 
-from dqn_jax import networks, recipes, targets
+from dqn_jax import networks, per_device, recipes, targets
 from dqn_jax.acting import Actor
 from dqn_jax.assembly import build_learner, build_replay
 from dqn_jax.learner import Learner, Munchausen, update
@@ -96,3 +97,33 @@ def test_the_update_lowers_for_gpu_and_tpu(agent):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert "stablehlo.dot_general" in text
         assert "LayoutConstraint" not in text  # that is for CPUs alone
+
+
+@pytest.mark.parametrize("agent", ["rainbow", "mtqn"])
+def test_a_batch_in_pieces_gives_the_update_of_the_whole(agent, monkeypatch):
+    settings = recipes.resolve({"env": "CartPole-v1", "agent": agent, "prioritized": True, "batch_size": 48})
+    spaces, rng = Spaces((Part("vector", (4,)),), 2), np.random.default_rng(0)
+    learner = build_learner(settings, spaces, {"optimizer": optax.sgd(1.0)})
+    replay, step, key = build_replay(settings), spaces.blank_step(8), jax.random.PRNGKey(0)
+    variables = learner.actor.init(key, step)
+    memory = learner.actor.blank_carry(variables, step).memory
+    ring = replay.empty(step, memory)
+    for _ in range(40):  # short episodes, so that the pieces hold unequal numbers of transitions
+        obs, reward = rng.normal(size=(8, 4)), rng.random(8)
+        step = step._replace(obs=(obs,), reward=reward, first=step.last, last=rng.random(8) < 0.3)
+        held = jax.tree.map(lambda x: rng.normal(size=x.shape), memory)
+        ring = replay.add(ring, step, rng.integers(2, size=8), held)
+    batch, _ = replay.sample(ring, replay.random_bits(rng, 48))
+    batch = batch._replace(weight=rng.random(len(batch.weight), np.float32))
+    state = learner.init(variables, key if settings.noisy else None)
+
+    def result():
+        traced = jax.jit(lambda: update.__wrapped__(learner, state, batch)).trace()
+        after, loss, errors = traced.lower().compile()()
+        return str(traced.jaxpr).count("scan["), (after.variables, loss, errors)
+
+    scans, whole = result()
+    monkeypatch.setattr(per_device, "_BYTES_PER_PIECE", batch.obs[0].nbytes / 2.5)
+    more_scans, in_pieces = result()
+    assert more_scans > scans
+    chex.assert_trees_all_close(in_pieces, whole, rtol=1e-4, atol=1e-4)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from dqn_jax.acting import Carry
 from dqn_jax.config import Settings
 from dqn_jax.envs.base import TRAIN
 from dqn_jax.envs.factory import make_many
@@ -28,21 +29,14 @@ class HostDriver(Driver):
 
     def advance(self, steps: int) -> Played:
         plan, num_envs = self.plan, self.settings.num_envs
-        explore, add, learn = _operations(plan, self.ring_on_device)
+        play, learn = _operations(plan, self.ring_on_device)
         seen, losses, pole = [], [np.zeros(0, np.float32)], []
         for uniform in self.draw_uniform(steps // num_envs):
-            carry, actions = explore(
-                self.state.variables,
-                self.state.noise_key,
-                self.carry,
-                self.step,
-                np.int32(self.steps),
-                uniform,
+            self.ring, self.carry, actions = play(
+                self.state.variables, self.state.noise_key, self.ring, self.carry, self.step, uniform
             )
-            actions = np.asarray(actions)
-            self.envs.send(actions)  # the environments step while the updates below run
+            self.envs.send(np.asarray(actions))  # the environments step while the updates below run
 
-            self.ring = add(self.ring, self.step, actions, self.carry.memory)
             due = plan.updates_due(self.steps + num_envs) - plan.updates_due(self.steps)
             for done in range(0, due, self.most_updates):
                 batches = (min(due - done, self.most_updates),)
@@ -50,13 +44,15 @@ class HostDriver(Driver):
                 self.state, self.ring, loss = learn(self.state, self.ring, bits)
                 losses.append(loss)
 
-            self.step, self.carry, self.steps = self.envs.receive(), carry, self.steps + num_envs
+            self.step, self.steps = self.envs.receive(), self.steps + num_envs
             self._refuse_non_finite(self.step)
             seen.append((self.step.reward, self.step.first, self.step.last))
             if self.settings.is_cartpole:
                 pole.append(self.envs.pole(0))  # type: ignore[attr-defined]
         reward, first, last = map(np.array, zip(*seen, strict=True))
-        return Played(reward, first, last, np.concatenate(losses), np.array(pole) if pole else None)
+        return Played(
+            reward, first, last, np.concatenate(jax.device_get(losses)), np.array(pole) if pole else None
+        )
 
     def start_envs(self) -> None:
         self.step = self.envs.reset()
@@ -79,8 +75,14 @@ class HostDriver(Driver):
 
 
 @functools.cache
-def _operations(plan: Plan, ring_on_device: bool) -> tuple[Any, Any, Any]:
-    """(explore, add, learn). They close over the plan, since hashing it costs a quarter of a small step."""
+def _operations(plan: Plan, ring_on_device: bool) -> tuple[Any, Any]:
+    """(play, learn). They close over the plan, since hashing it costs a quarter of a small step."""
+    explore = jax.jit(plan.explore)
+
+    def play(variables: Any, noise_key: Any, ring: Ring, carry: Carry, step: Step, uniform: Any) -> Any:
+        steps = ring.written * plan.replay.num_envs
+        next_carry, actions = explore(variables, noise_key, carry, step, steps, uniform)
+        return plan.replay.add(ring, step, actions, carry.memory), next_carry, actions
 
     def once(state: LearnerState, batch: Batch) -> tuple[LearnerState, Any]:
         state, *results = update(plan.learner, state, batch)
@@ -95,9 +97,5 @@ def _operations(plan: Plan, ring_on_device: bool) -> tuple[Any, Any, Any]:
         return state, plan.replay.reprioritize(ring, slots, batches, errors), losses
 
     if ring_on_device:
-        return (
-            jax.jit(plan.explore),
-            jax.jit(plan.replay.add, donate_argnums=0),
-            jax.jit(learn, donate_argnums=(0, 1)),
-        )
-    return jax.jit(plan.explore), plan.replay.add, learn
+        return jax.jit(play, donate_argnums=2), jax.jit(learn, donate_argnums=(0, 1))
+    return play, learn

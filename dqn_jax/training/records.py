@@ -48,15 +48,20 @@ class Records:
 
     def add(self, played: Played, steps_before: int) -> None:
         steps = steps_before + self.num_envs * (1 + np.arange(len(played.last)))
-        starts, rows = np.zeros(self.num_envs, int), []
-        for turn, env in zip(*np.nonzero(played.last), strict=True):
-            self._count(played, env, slice(starts[env], turn + 1))
-            rows.append((steps[turn], self.returns[env], self.lengths[env]))
-            self.recent.append(float(self.returns[env]))
-            self.returns[env], self.lengths[env], starts[env] = 0, 0, turn + 1
-        for env, start in enumerate(starts):
-            self._count(played, env, slice(start, None))
-        self.logs["episodes"].add(rows)
+        turn, env = np.nonzero(played.last)
+        ended = np.vstack([np.zeros(self.num_envs, int), played.last]).cumsum(0)
+        episode = ended * self.num_envs + np.arange(self.num_envs)  # its last row: those that go on
+
+        def totals(so_far: np.ndarray, amounts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            # bincount sums strictly in order, so a total does not depend on where a run was cut.
+            owners, amounts = np.vstack([episode[:1], episode[:-1]]), np.vstack([so_far, amounts])
+            sums = np.bincount(owners.ravel(), amounts.ravel(), episode.max() + 1).astype(so_far.dtype)
+            return sums[episode[turn, env]], sums[episode[-1]]
+
+        returns, self.returns = totals(self.returns, played.reward)
+        lengths, self.lengths = totals(self.lengths, ~played.first)
+        self.recent.extend(returns.tolist())
+        self.logs["episodes"].add(np.column_stack([steps[turn], returns, lengths]))
         if played.pole is not None:
             kept = steps % _STEPS_PER_POLE_ROW < self.num_envs
             self.logs["pole_training"].add(np.column_stack([steps, played.pole.astype(float).round(6)])[kept])
@@ -90,10 +95,3 @@ class Records:
 
     def close(self) -> None:
         self.files.close()
-
-    def _count(self, played: Played, env: int, times: slice) -> None:
-        # Summed strictly in order, so that the total does not depend on where a run was cut.
-        self.returns[env] = np.concatenate([self.returns[env : env + 1], played.reward[times, env]]).cumsum()[
-            -1
-        ]
-        self.lengths[env] += np.count_nonzero(~played.first[times, env])

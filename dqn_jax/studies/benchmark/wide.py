@@ -14,6 +14,7 @@ import numpy as np
 import psutil
 
 import dqn_jax
+from dqn_jax import recipes
 from dqn_jax.replay import priorities
 from dqn_jax.runs.checkpoint import Checkpoints
 from dqn_jax.studies.benchmark.peers import timed_run
@@ -81,6 +82,26 @@ def measure_large_replay(rounds: int = 10) -> Iterator[Row]:
         large.ring = large.ring._replace(written=large.ring.written + period // large.settings.num_envs)
         share = _seconds(lambda: large.save(checkpoints, {})) / (period * np.median(seconds[:, 1]) / 400)
         yield _row("a checkpoint's share of training time, 1M replay", 100 * share, "%")
+
+
+def measure_long_runs() -> Iterator[Row]:
+    """Memory at the end of ten times the default CartPole run, over memory at the end of its first tenth."""
+    usual = recipes.resolve({"env": "CartPole-v1"}).steps
+    for driver in ("host", "compiled"):
+        used: list[int] = []
+        with tempfile.TemporaryDirectory() as out:
+            dqn_jax.train(
+                "CartPole-v1",
+                driver=driver,
+                steps=10 * usual,
+                log_period=usual,
+                callback=lambda _, used=used: used.append(psutil.Process().memory_info().rss),
+                eval_episodes=0,
+                figures=False,
+                out=out,
+                quiet=True,
+            )
+        yield _row(f"memory after ten times the usual steps, {driver} driver", used[-1] / used[0], "ratio")
 
 
 def _filled(driver: HostDriver) -> HostDriver:
