@@ -43,7 +43,7 @@ def races():
 TABLES = {
     "settings": settings,
     "races": races,
-    "wide": lambda: tables.markdown(report.read(RESULTS / "benchmark", ("wide", "large_replay", "long_run"))),
+    "wide": lambda: tables.markdown(report.read(RESULTS / "benchmark", ("wide", "long_run", "large_replay"))),
     "pole_angles": lambda: pole_angles.report(RESULTS / "pole_angles"),
     "memory": lambda: memory.report(RESULTS / "memory"),
     "overestimation": lambda: values.report(RESULTS / "overestimation", FIGURES),

@@ -11,8 +11,8 @@ from typing import Any
 
 from dqn_jax import cli
 from dqn_jax.config import parse_number
-from dqn_jax.errors import choose
-from dqn_jax.studies.benchmark.cases import NAMES
+from dqn_jax.errors import Interrupted, choose
+from dqn_jax.studies.benchmark.cases import NAMES, RACES
 from dqn_jax.studies.benchmark.peers import REQUIREMENTS, TITLES, Peers
 
 FLAGS = {
@@ -20,7 +20,7 @@ FLAGS = {
     "rounds": cli.Flag("turns that each side gets; 3 by default"),
     "seed": cli.Flag("seed of the Pong run in pong_to_18"),
     "out": cli.Flag("folder for the results, and for the peers' environments; runs/benchmark by default"),
-    "replay_on_device": cli.Flag("keep our replay in accelerator memory", switch=True),
+    "replay_on_device": cli.Flag("in races of steps per second, keep our replay on the device", switch=True),
 } | {f"{peer}_python": cli.Flag(f"a Python that already has {TITLES[peer]}") for peer in REQUIREMENTS}
 
 
@@ -32,7 +32,10 @@ def main(
     replay_on_device: bool = False,
     **pythons: str,
 ) -> None:
-    names = [choose("case", name, NAMES) for text in case for name in text.split(",")]
+    # Races go first: a worker's peak memory starts at that of this process, which the other cases raise.
+    names = sorted(
+        {choose("case", name, NAMES) for text in case for name in text.split(",")}, key=NAMES.index
+    )
     rounds, folder = parse_number("rounds", rounds, whole=True, low=1), Path(out).expanduser()
     seed = parse_number("seed", seed, whole=True)
     folder.mkdir(parents=True, exist_ok=True)
@@ -50,15 +53,18 @@ def main(
         "long_run": lambda: list(wide.measure_long_runs()),
     }
     for name in names:
-        rows = (
-            special[name]()
-            if name in special
-            else race.race(name, peers, rounds, replay_on_device=replay_on_device)
-        )
+        try:
+            rows = (
+                special[name]()
+                if name in special
+                else race.race(name, peers, rounds, replay_on_device=replay_on_device)
+            )
+        except Interrupted:  # its runs are temporary, so there is nothing to continue
+            raise KeyboardInterrupt from None
         tables.write_csv(folder / f"{name}.csv", rows)
         print(tables.markdown(rows), flush=True)
-    if report.read(folder, report.RACES):
-        report.draw_chart(folder, folder / "speed.png")
+        if name in RACES:
+            report.draw_chart(folder, folder / "speed.png")
     print(f"Results: {folder}")
 
 

@@ -2,7 +2,7 @@
 
   python -m experiments.reproduce --study=pole_angles|memory|atari2013|overestimation --out=DIR
 
-The same command again does only what is missing. docs/mtqn.md and docs/atari.md describe the studies.
+The same command again trains only what is missing. docs/mtqn.md and docs/atari.md describe the studies.
 """
 
 import importlib
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dqn_jax import UsageError, cli, config, recipes
-from dqn_jax.errors import choose
+from dqn_jax.errors import Interrupted, choose
 
 STUDIES = {
     "pole_angles": "pole_angles",
@@ -39,7 +39,11 @@ def main(study: str = "", out: str = "", only: str = "", quick: bool = False, **
     conditions = [choose("condition", name, module.CONDITIONS) for name in only.split(",") if name]
     folder = Path(out or f"runs/{study}{'_quick' * quick}").expanduser()
     folder.mkdir(parents=True, exist_ok=True)
-    module.run(folder, conditions or list(module.CONDITIONS), settings.pop("seeds", None), quick, **settings)
+    seeds = settings.pop("seeds", None)
+    try:
+        module.run(folder, conditions or list(module.CONDITIONS), seeds, quick, **settings)
+    except Interrupted:
+        raise Interrupted(folder) from None  # the study's folder continues it, not one run's
     print(f"Tables and figures: {folder}")
 
 

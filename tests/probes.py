@@ -1,7 +1,10 @@
 """Environments whose true Q-values are known, and helpers for running commands."""
 
+import os
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -121,6 +124,16 @@ class Breaks(Probe):
         return obs, reward, self.age % 10 == 0, False, {}
 
 
+class PreEmpted(Probe):
+    """Sends its own process SIGTERM, unless the file that PRE_EMPTED names shows that one did before."""
+
+    def rule(self, action):
+        if self.time == 600 and not (mark := Path(os.environ["PRE_EMPTED"])).exists():
+            mark.touch()
+            signal.raise_signal(signal.SIGTERM)
+        return 0.0, self.time == 700, False
+
+
 class Sampled(gymnasium.Env):
     """Random observations from any space."""
 
@@ -138,7 +151,7 @@ class Sampled(gymnasium.Env):
         return self.observation_space.sample(), float(action == 1), self.np_random.random() < 0.3, False, {}
 
 
-for probe in (Chain, Breaks):
+for probe in (Chain, Breaks, PreEmpted):
     if f"{probe.__name__}-v0" not in gymnasium.registry:
         gymnasium.register(f"{probe.__name__}-v0", probe)
 

@@ -1,6 +1,7 @@
 """One seed, one result: however a run is cut up, stopped or killed."""
 
 import errno
+import gc
 import os
 import shlex
 import signal
@@ -14,6 +15,7 @@ import pytest
 import dqn_jax
 from dqn_jax import TrainingError, UsageError
 from dqn_jax.runs import files
+from dqn_jax.training.host import HostDriver
 
 EVERYTHING = dict(
     agent="rainbow", network="memory_transformer", munchausen=True, target_tau=0.1, atoms=11, batch_size=16
@@ -205,3 +207,17 @@ def test_an_error_in_a_callback_saves_the_run(train, capsys):
         train("CartPole-v1", driver="compiled", out="run", log_period=400, callback=lambda progress: 1 / 0)
     dqn_jax.train(out="run")
     assert "from step 400" in capsys.readouterr().out
+
+
+def test_a_finished_run_frees_its_replay_at_once(train):
+    def drivers():
+        return sum(type(thing) is HostDriver for thing in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = drivers()
+        train("CartPole-v1", driver="host")
+        assert drivers() == before
+    finally:
+        gc.enable()

@@ -9,11 +9,13 @@ import pytest
 from numpy.testing import assert_allclose
 from probes import command
 
-from dqn_jax import TrainingError, recipes
+from dqn_jax import TrainingError, UsageError, recipes
 from dqn_jax.analysis import tables
-from dqn_jax.studies import pole_angles, pole_claims, values
+from dqn_jax.errors import Interrupted
+from dqn_jax.studies import pole_angles, pole_claims, runner, values
 from dqn_jax.studies.benchmark import race
 from dqn_jax.studies.benchmark.peers import Peers
+from experiments import reproduce
 
 EXAMPLES = Path(__file__).parents[1] / "docs/examples"
 
@@ -72,7 +74,7 @@ def test_the_pole_study_from_pixels_to_verdicts(tmp_path):
 
 def test_the_atari_study(tmp_path):
     printed = command("reproduce", "--study=atari2013", "--quick", "--only=q*bert", f"--out={tmp_path}")
-    assert "GB of memory" in printed and "| 1,952 |" in printed
+    assert "dqn+dueling+c51" in printed and "GB of memory" in printed and "| 1,952 |" in printed
     assert len(tables.read_csv(tmp_path / "fast_Qbert_curve.csv")) == 20
     assert (tmp_path / "atari2013_fast.png").exists()
 
@@ -80,7 +82,7 @@ def test_the_atari_study(tmp_path):
 def test_the_benchmark_takes_ratios_within_rounds_and_checks_the_work(tmp_path):
     class Scripted(Peers):
         def measure(self, library, work):
-            return next(results) | {"version": "1", "peak_mb": 1}
+            return {"version": "1", "peak_mb": 1, "device": "cpu"} | next(results)
 
     results = iter([{"speed": speed, "updates": 5} for speed in (6, 2, 8, 4, 90, 10)])
     sb3, cleanrl = race.race("pong_2015", Scripted(tmp_path, {}), rounds=3)
@@ -88,6 +90,25 @@ def test_the_benchmark_takes_ratios_within_rounds_and_checks_the_work(tmp_path):
     results = iter([{"speed": 1, "updates": updates} for updates in (5, 6)])
     with pytest.raises(TrainingError, match="not the same work"):
         race.race("pong_2015", Scripted(tmp_path, {}), rounds=1)
+    results = iter([{"speed": 1, "updates": 5, "device": device} for device in ("gpu", "cpu")])
+    with pytest.raises(UsageError, match="we ran on the gpu and Stable-Baselines3 on the cpu"):
+        race.race("pong_2015", Scripted(tmp_path, {}), rounds=1)
+
+
+def test_a_short_trial_never_passes_for_the_whole_study(tmp_path):
+    runner.train_seeds(tmp_path, 1, env="CartPole-v1", steps=8, eval_episodes=0)
+    with pytest.raises(UsageError, match="has steps=8, not 150000"):
+        runner.train_seeds(tmp_path, 2, env="CartPole-v1", eval_episodes=0)
+
+
+def test_an_interrupted_study_continues_from_its_own_folder(tmp_path, monkeypatch):
+    def stop(folder, *_, **__):
+        raise Interrupted(folder)
+
+    monkeypatch.setattr(values, "train_seeds", stop)
+    with pytest.raises(Interrupted) as stopped:
+        reproduce.main("overestimation", str(tmp_path))
+    assert stopped.value.out == tmp_path
 
 
 def example(name, folder):

@@ -51,6 +51,19 @@ def test_a_failed_run_is_reported_and_the_others_finish(tmp_path):
     ]
 
 
+def test_a_pre_empted_run_continues(tmp_path, monkeypatch):
+    monkeypatch.setenv("PRE_EMPTED", str(tmp_path / "once"))
+    flags = [
+        "--env=probes:PreEmpted-v0",
+        "--num_envs=1",
+        "--steps=1200",
+        *SHORT,
+        f"--out={tmp_path / 'sweep'}",
+    ]
+    assert "All runs are finished" in command("sweep", *flags)
+    assert (tmp_path / "once").exists()
+
+
 @pytest.fixture
 def cluster(monkeypatch):
     """A head without CPUs on loopback; the test adds the nodes that work."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dqn_jax.agents import label
 from dqn_jax.analysis import curves, published, tables
 from dqn_jax.runs.folder import Run
 from dqn_jax.studies import values
@@ -17,6 +18,14 @@ from dqn_jax.training.evaluation import open_evaluator
 CONDITIONS = GAMES_2013
 PAPER_PROTOCOL = {"eval_epsilon": 0.05, "noop_max": 0, "fire_reset": False, "eval_max_steps": 27_000}
 UPDATES_PER_EPOCH = 50_000
+# What the study adds to `fast`, whose plain DQN stalls on games harder than Pong.
+FAST_OPTIONS = {
+    "dueling": True,
+    "distribution": "c51",
+    "prioritized": True,
+    "munchausen": True,
+    "n_step": 10,
+}
 _POINTS, _STEPS_SHOWN = 20, 500
 
 
@@ -27,6 +36,8 @@ def run(out: Path, conditions: list[str], seeds: int | None, quick: bool, **over
         settings |= {"steps": 600, "learning_starts": 400, "log_period": 200, "max_episode_steps": 30}
         protocol |= {"eval_episodes": 2, "eval_max_steps": 500}
     settings |= overrides
+    if settings["recipe"] == "fast":
+        settings |= FAST_OPTIONS | {"replay_capacity": min(max(settings["steps"], 1_000), 1_000_000)}
     print(estimate(conditions, seeds or 1, settings), flush=True)
     for game in conditions:
         runs = train_seeds(out / "runs" / settings["recipe"] / game, seeds or 1, env=game, **settings)
@@ -61,7 +72,13 @@ def save_results(runs: list[Run], out: Path, protocol: dict[str, Any]) -> None:
         evaluator, variables = open_evaluator(one, **protocol)
         played, metrics = evaluator.score(variables), one.table("metrics")
         scores.append(
-            {"seed": one.settings.seed, "steps": s.steps, "score": played.mean, "capped": played.capped}
+            {
+                "agent": label(s),
+                "seed": one.settings.seed,
+                "steps": s.steps,
+                "score": played.mean,
+                "capped": played.capped,
+            }
         )
         steps, training = curves.training_curve(one, _POINTS)
         evaluated = np.isfinite(metrics["eval_return"])
@@ -82,7 +99,7 @@ def save_results(runs: list[Run], out: Path, protocol: dict[str, Any]) -> None:
 
 def report(results: Path, figures: Path) -> str:
     """The score table of all results in this folder. Also draws each recipe's figure."""
-    table = []
+    table, agents = [], set()
     for recipe in sorted({path.name.split("_")[0] for path in results.glob("*_scores.csv")}):
         games = [game for game in GAMES_2013 if (results / f"{recipe}_{game}_scores.csv").exists()]
         figure, panels = curves.panels(3 * len(games), size=(3.8, 2.4), columns=3)
@@ -98,6 +115,7 @@ def report(results: Path, figures: Path) -> str:
                 | {"SB3 at 1M": sb3_scores[sb3_steps >= 900_000].mean()}
                 | {"random": paper["random_2013"], "human": paper["human_2013"]}
             )
+            agents.add(f"- `{recipe}`: {tables.escape(scores[0]['agent'])}\n")
             score_axes, q_axes, value_axes = panels[3 * index : 3 * index + 3]
             for axes, column, title in ((score_axes, "score", "score"), (q_axes, "mean_max_q", "mean max Q")):
                 by_seed = np.reshape([row[column] for row in curve], (len(scores), -1))
@@ -105,4 +123,4 @@ def report(results: Path, figures: Path) -> str:
                 axes.set(title=f"{game}: {title}", xlabel="epochs of 50,000 updates")
             values.draw_values(value_axes, played, f"{game}: value along play")
         figure.savefig(figures / f"atari2013_{recipe}.png")
-    return tables.markdown(table)
+    return tables.markdown(table) + "\n" + "".join(sorted(agents))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from dqn_jax.errors import UsageError
+from dqn_jax.errors import Interrupted, UsageError
 from dqn_jax.runs.folder import Run, is_run
 from dqn_jax.studies.grid import GridRun
 from dqn_jax.training import launch
@@ -38,7 +38,7 @@ def sweep(
             _refuse_unplaceable(ray, {"CPU": cpus, "GPU": gpus, "memory": max(sizes.values())})
         pending = {
             task.options(memory=sizes[run.folder.parent]).remote(
-                run.settings, run.folder.resolve()
+                run.settings, run.folder.resolve(), gpus
             ): run.folder
             for run in missing
             if run.folder not in failures
@@ -54,8 +54,15 @@ def sweep(
     return failures
 
 
-def _train(settings: dict[str, Any], folder: Path) -> float | None:
-    launch.train(**settings, out=folder, quiet=True)
+def _train(settings: dict[str, Any], folder: Path, gpus: float) -> float | None:
+    import jax
+
+    if not gpus:  # Ray does not hide GPUs from a task that asks for none
+        jax.config.update("jax_platforms", "cpu")
+    try:
+        launch.train(**settings, out=folder, quiet=True)
+    except Interrupted:  # pre-empted and saved; Ray retries only a worker that dies
+        os._exit(1)
     return Run(folder).summary["eval_return"]
 
 

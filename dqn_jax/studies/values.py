@@ -39,7 +39,7 @@ def along_an_episode(run: Run, **protocol: Any) -> list[dict[str, Any]]:
             steps.append((np.asarray(move.q)[0, move.action[0]], move.after.reward[0], terminated))
             if move.after.last[0]:
                 break
-    q, rewards, ends = np.array(steps).T
+    q, rewards, ends = np.array(steps, float).T
     returns = discounted_returns(np.sign(rewards) if s.clip_rewards else rewards, ends, s.gamma)
     rows = zip(q.round(3), returns.round(3), strict=True)
     return [

@@ -59,6 +59,10 @@ class Job:
     stop: threading.Event
     device: str
 
+    def check_stop(self) -> None:
+        if self.stop.is_set():
+            raise Interrupted(self.folder)
+
 
 def run_job(job: Job) -> None:
     """Trains from the start or from the folder's checkpoint, and writes the results."""
@@ -104,7 +108,7 @@ class _Loop:
 
         evaluator = Evaluator(s, job.spaces, job.own, self.driver.plan.learner.actor)
         self.mean_max_q = evaluator.mean_max_q_meter(self.driver.state.variables)
-        self.evaluator = dataclasses.replace(evaluator, check=self._check_stop)
+        self.evaluator = dataclasses.replace(evaluator, check=job.check_stop)
         self.saved_at = self.driver.steps
         self.reported_at, self.evaluated_at = notes.get("reported_at", 0), notes.get("evaluated_at", 0)
         self.earlier_seconds = notes.get("seconds", 0.0)
@@ -121,7 +125,7 @@ class _Loop:
         stride, compiled = s.num_envs, False
         jax.block_until_ready(driver.plan.epsilon(np.int32(0)))  # compiled now, to keep it out of the timing
         while driver.steps < s.steps:
-            self._check_stop()
+            self.job.check_stop()
             evaluation_due = _passed(self.evaluated_at, driver.steps, s.eval_period)
             score = self._score_briefly() if evaluation_due else None
             began, before = time.monotonic(), driver.steps
@@ -231,10 +235,6 @@ class _Loop:
             self.save()
             raise
         return answer is None or bool(answer)
-
-    def _check_stop(self) -> None:
-        if self.job.stop.is_set():
-            raise Interrupted(self.job.folder)
 
     def _refuse_non_finite(self, losses: np.ndarray, steps_before: int) -> None:
         if not np.isfinite(losses).all():

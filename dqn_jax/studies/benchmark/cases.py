@@ -95,7 +95,7 @@ CASES = {
     ),
 }
 RACES = (*CASES, "pong_to_18")
-NAMES = (*RACES, "same_updates", "same_curve", "wide", "large_replay", "long_run")
+NAMES = (*RACES, "same_updates", "same_curve", "wide", "long_run", "large_replay")
 CLEANRL_OVER_SB3 = (
     1.2  # on Atari; CleanRL is not on PyPI, so it stands in at the most that it was seen to gain
 )

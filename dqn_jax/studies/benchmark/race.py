@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dqn_jax.errors import TrainingError
+from dqn_jax.errors import TrainingError, UsageError
 from dqn_jax.runs.folder import Run
 from dqn_jax.studies.benchmark.cases import CASES, CLEANRL_OVER_SB3, SB3_STEPS_TO_PONG_18, Case
 from dqn_jax.studies.benchmark.peers import TITLES, Peers, timed_run
@@ -79,10 +79,16 @@ def _race_commands(case: Case, peers: Peers, rounds: int) -> Iterator[Row]:
 def _our_command(name: str, out: Path, cache: str, *flags: str) -> Row:
     command = [sys.executable, "-m", f"experiments.{name}", *flags, f"--out={out}"]
     seconds, _ = timed_run(command, XDG_CACHE_HOME=cache)
-    return {"seconds": seconds, "score": Run(out).summary["eval_return"], "peak_mb": np.nan}
+    score, device = Run(out).summary["eval_return"], Run(out).device.split()[0]
+    return {"seconds": seconds, "score": score, "peak_mb": np.nan, "device": device}
 
 
 def _row(title: str, peer: str, unit: str, ours: list[Row], theirs: list[Row]) -> Row:
+    if (here := ours[0]["device"]) != (there := theirs[0]["device"]):
+        raise UsageError(
+            f"we ran on the {here} and {TITLES[peer]} on the {there}: name another with --{peer}_python, "
+            "or hide the GPU from both with CUDA_VISIBLE_DEVICES="
+        )
     key = "seconds" if unit == "seconds" else "speed"
     mine, other = (np.array([result[key] for result in results]) for results in (ours, theirs))
     ratios = other / mine if unit == "seconds" else mine / other

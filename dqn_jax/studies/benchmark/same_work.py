@@ -18,6 +18,7 @@ from dqn_jax.training import launch, machine
 
 def compare_updates(peers: Peers, updates: int = 10) -> list[dict[str, Any]]:
     """From the same weights and batches, how far our weights and SB3's are apart after some updates."""
+    machine.configure_xla()
     settings, spaces = launch.resolve(*launch.read_given(ZOO_CARTPOLE))
     learner, rng, size = build_learner(settings, spaces, {}), np.random.default_rng(0), settings.batch_size
     state = learner.init(learner.actor.init(jax.random.key(0), spaces.blank_step(1)))
@@ -34,7 +35,8 @@ def compare_updates(peers: Peers, updates: int = 10) -> list[dict[str, Any]]:
         batch = Batch(
             (obs,), np.zeros((2, size), bool), None, None, action, reward, np.ones((1, size), int), ended
         )
-        state = update(learner, state, batch)[0]
+        with jax.default_matmul_precision("highest"):  # a GPU would use TF32, which PyTorch does not
+            state = update(learner, state, batch)[0]
         batches.append([x.tolist() for x in (obs[0, :, 0], action.T, obs[1, :, 0], 1.0 * ended.T, reward[0])])
     work = ZOO_CARTPOLE | {"weights": [w.tolist() for w in before], "batches": batches}
     theirs = peers.measure("sb3", work, job="sb3_updates")["weights"]

@@ -15,10 +15,12 @@ import psutil
 
 import dqn_jax
 from dqn_jax import recipes
+from dqn_jax.errors import UsageError
 from dqn_jax.replay import priorities
 from dqn_jax.runs.checkpoint import Checkpoints
 from dqn_jax.studies.benchmark.peers import timed_run
 from dqn_jax.studies.runner import warm_driver
+from dqn_jax.training import machine
 from dqn_jax.training.host import HostDriver
 
 Row = dict[str, Any]
@@ -56,7 +58,9 @@ def measure_variations() -> Iterator[Row]:
 
 
 def measure_large_replay(rounds: int = 10) -> Iterator[Row]:
-    """Needs 16 GB of memory and 8 GB of disk. The replays are filled with copies of real rows."""
+    """The replays are filled with copies of real rows."""
+    if machine.free_memory() < 16e9:
+        raise UsageError("the case large_replay needs 16 GB of free memory, and 8 GB of disk")
     with (
         warm_driver("Pong", replay_capacity=10_000) as small,
         warm_driver("Pong", replay_capacity=1_000_000) as large,

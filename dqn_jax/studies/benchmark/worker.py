@@ -16,6 +16,8 @@ _UNTIMED_STEPS = 100  # after the warm-up, while first calls compile
 
 
 def dqn_jax(work: Work) -> Work:
+    import jax
+
     import dqn_jax
 
     def train(**changes: Any) -> Any:
@@ -35,6 +37,7 @@ def dqn_jax(work: Work) -> Work:
         "updates": summaries[0]["updates"],
         "episodes": curve,
         "version": dqn_jax.__version__,
+        "device": jax.default_backend(),
     }
 
 
@@ -107,7 +110,8 @@ def _sb3_model(work: Work) -> Any:
 
 
 def sb3(work: Work) -> Work:
-    return _learn(_sb3_model(work), work, "stable-baselines3")
+    model = _sb3_model(work)
+    return _learn(model, work, "stable-baselines3") | {"device": model.device.type.replace("cuda", "gpu")}
 
 
 def sb3_updates(work: Work) -> Work:
@@ -130,12 +134,12 @@ def sb3_updates(work: Work) -> Work:
 
 
 def sbx(work: Work) -> Work:
+    import jax
     import sbx
 
     options = {"net_arch": work["hidden_sizes"]}
-    return _learn(
-        sbx.DQN("MlpPolicy", work["env"], policy_kwargs=options, **_zoo_arguments(work)), work, "sbx-rl"
-    )
+    model = sbx.DQN("MlpPolicy", work["env"], policy_kwargs=options, **_zoo_arguments(work))
+    return _learn(model, work, "sbx-rl") | {"device": jax.default_backend()}
 
 
 def rejax(work: Work) -> Work:
@@ -169,7 +173,8 @@ def rejax(work: Work) -> Work:
     began = time.perf_counter()
     state = jax.block_until_ready(compiled(argument))
     speed = len(keys) * work["steps"] / (time.perf_counter() - began)
-    return {"speed": speed, "updates": int(state.step.max()), "version": importlib.metadata.version("rejax")}
+    version, device = importlib.metadata.version("rejax"), jax.default_backend()
+    return {"speed": speed, "updates": int(state.step.max()), "version": version, "device": device}
 
 
 if __name__ == "__main__":
