@@ -49,6 +49,8 @@ class Checkpoints:
         oldest = max(written - ring.rows, 0)
         segments = [(start, stop) for start, stop in self.segments if stop > oldest]
         rows_each = max(int(_SEGMENT_BYTES * ring.rows / stored_bytes(ring)), 1)
+        if rows_each >= ring.rows:  # copying a small ring is quicker than compiling a gather for each field
+            ring = jax.device_get(ring)
         try:
             for start in range(segments[-1][1] if segments else oldest, written, rows_each):
                 segments.append((start, min(start + rows_each, written)))

@@ -83,8 +83,11 @@ class Run(os.PathLike):
         return dict(zip(header, cells.T, strict=True))
 
 
+_version_of = functools.cache(importlib.metadata.version)  # each look searches the disk
+
+
 def write_config(path: Path, settings: Settings, spaces: Spaces, device: str) -> None:
-    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    versions = {name: _version_of(name) for name in _PACKAGES}
     about = {
         "spaces": dataclasses.asdict(spaces),
         "device": device,

@@ -18,6 +18,7 @@ from dqn_jax.training.driver import Driver, Plan, Played
 
 _STEPS_PER_CALL = 4096
 _MOST_BITS = 2**22  # of sampling randomness in one call
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # where the CPU has them
 
 
 class World(NamedTuple):
@@ -64,7 +65,7 @@ class CompiledDriver(Driver):
         return np.zeros(self.settings.num_envs, bool)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
+@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2, compiler_options=_WIDE_VECTORS)
 def _run(plan: Plan, obs: str, world: World, turns: Any, uniform: Any, bits: Any) -> tuple[World, Any]:
     replay, num_envs, updates_before = plan.replay, plan.replay.num_envs, world.state.updates
 
