@@ -99,7 +99,7 @@ def save_results(runs: list[Run], out: Path, protocol: dict[str, Any]) -> None:
 
 def report(results: Path, figures: Path) -> str:
     """The score table of all results in this folder. Also draws each recipe's figure."""
-    table, agents = [], set()
+    table = []
     for recipe in sorted({path.name.split("_")[0] for path in results.glob("*_scores.csv")}):
         games = [game for game in GAMES_2013 if (results / f"{recipe}_{game}_scores.csv").exists()]
         figure, panels = curves.panels(3 * len(games), size=(3.8, 2.4), columns=3)
@@ -113,9 +113,8 @@ def report(results: Path, figures: Path) -> str:
                 {"game": game, "recipe": recipe, "steps": scores[0]["steps"], "seeds": len(scores)}
                 | {"ours": np.mean([row["score"] for row in scores]), "DQN 2013": paper["dqn_2013"]}
                 | {"SB3 at 1M": sb3_scores[sb3_steps >= 900_000].mean()}
-                | {"random": paper["random_2013"], "human": paper["human_2013"]}
+                | {"random": paper["random_2013"], "human": paper["human_2013"], "agent": scores[0]["agent"]}
             )
-            agents.add(f"- `{recipe}`: {tables.escape(scores[0]['agent'])}\n")
             score_axes, q_axes, value_axes = panels[3 * index : 3 * index + 3]
             for axes, column, title in ((score_axes, "score", "score"), (q_axes, "mean_max_q", "mean max Q")):
                 by_seed = np.reshape([row[column] for row in curve], (len(scores), -1))
@@ -123,4 +122,4 @@ def report(results: Path, figures: Path) -> str:
                 axes.set(title=f"{game}: {title}", xlabel="epochs of 50,000 updates")
             values.draw_values(value_axes, played, f"{game}: value along play")
         figure.savefig(figures / f"atari2013_{recipe}.png")
-    return tables.markdown(table) + "\n" + "".join(sorted(agents))
+    return tables.markdown(table)
