@@ -18,7 +18,7 @@ from dqn_jax.training.evaluation import open_evaluator
 CONDITIONS = GAMES_2013
 PAPER_PROTOCOL = {"eval_epsilon": 0.05, "noop_max": 0, "fire_reset": False, "eval_max_steps": 27_000}
 UPDATES_PER_EPOCH = 50_000
-# What the study adds to `fast`, whose plain DQN stalls on games harder than Pong.
+# What the study adds to `fast`, whose plain DQN stalls on Seaquest.
 FAST_OPTIONS = {
     "dueling": True,
     "distribution": "c51",
