@@ -20,9 +20,8 @@ COLUMNS = {
 def format_rows(rows: Any) -> str:
     """A table of numbers as CSV lines. None is an empty cell."""
     table = np.array(rows, float, ndmin=2)
-    line = (
-        ",".join(["%.10g"] * table.shape[1]) + "\n"
-    )  # one format call is several times faster than one a cell
+    # One format call is several times faster than one a cell.
+    line = ",".join(["%.10g"] * table.shape[1]) + "\n"
     return (line * len(table) % tuple(table.ravel().tolist())).replace("nan", "") if table.size else ""
 
 

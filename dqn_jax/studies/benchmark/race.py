@@ -79,7 +79,8 @@ def _race_commands(case: Case, peers: Peers, rounds: int) -> Iterator[Row]:
 def _our_command(name: str, out: Path, cache: str, *flags: str) -> Row:
     command = [sys.executable, "-m", f"experiments.{name}", *flags, f"--out={out}"]
     seconds, _ = timed_run(command, XDG_CACHE_HOME=cache)
-    score, device = Run(out).summary["eval_return"], Run(out).device.split()[0]
+    run = Run(out)
+    score, device = run.summary["eval_return"], run.device.split()[0]
     return {"seconds": seconds, "score": score, "peak_mb": np.nan, "device": device}
 
 
