@@ -29,7 +29,14 @@ def test_the_papers_networks_have_their_sizes(torso, count):
 
 @pytest.mark.parametrize(
     ("shape", "side", "stride", "filters"),
-    [((20, 20, 4), 8, 4, 16), ((12, 17, 3), 3, 2, 20), ((13, 11, 1), 5, 5, 4)],
+    [
+        ((20, 20, 4), 8, 4, 16),
+        ((12, 17, 3), 3, 2, 20),
+        ((13, 11, 1), 5, 5, 4),
+        ((13, 11, 3), 5, 5, 4),
+        ((11, 14, 16), 6, 2, 5),
+        ((10, 9, 17), 4, 2, 8),
+    ],
 )
 def test_the_quick_convolution_equals_the_plain_one(shape, side, stride, filters):
     x, kernel = random(3, *shape), random(side, side, shape[-1], filters) / side

@@ -5,10 +5,12 @@ bring the automatic gradient into that layout, and an update then takes ten time
 """
 
 import functools
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.experimental.layout import Layout, with_layout_constraint
 
@@ -38,43 +40,85 @@ def _backward(stride: int, inputs: tuple[Array, Array], gradient: Array) -> Any:
 convolve.defvjp(lambda x, kernel, stride: (convolve(x, kernel, stride), (x, kernel)), _backward)
 
 
+def _suits_products(kernel: Array, stride: int) -> bool:
+    """Few channels, and a kernel of whole cells that are deep enough to pay for the copies."""
+    side, _, channels, _ = kernel.shape
+    return channels <= 16 and side % stride == 0 and stride**2 * channels >= 64
+
+
 def _cpu_forward(x: Array, kernel: Array, stride: int) -> Array:
+    cells, weights = _in_cells(x, kernel, stride)
+    if _suits_products(kernel, stride):
+        return _by_products(cells, weights)
     if max(kernel.shape[2:]) > 16:
         return plain_convolve(x, kernel, stride)
-    return plain_convolve(*_in_cells(x, kernel, stride), 1)
+    weights = weights.reshape(*weights.shape[:2], -1, kernel.shape[-1])
+    return plain_convolve(cells.reshape(*cells.shape[:3], -1), weights, 1)
+
+
+def _by_products(cells: Array, weights: Array) -> Array:
+    """One product gives each cell's share of every output that reads it."""
+    reach, filters = len(weights), weights.shape[-1]
+    matrix = _stored(weights.reshape(reach**2, -1, filters).swapaxes(0, 1)).reshape(-1, reach**2 * filters)
+    shares = _stored(_as_matrices(cells).reshape(-1, len(matrix)) @ matrix)
+    shares = shares.reshape(*cells.shape[:3], reach, reach, filters)
+    rows, columns = (size - reach + 1 for size in cells.shape[1:3])
+    return _stored(sum(shares[:, i : i + rows, j : j + columns, i, j] for i, j in np.ndindex(reach, reach)))
 
 
 def _cpu_backward(stride: int, x: Array, kernel: Array, gradient: Array) -> tuple[Array, Array]:
+    (cells, weights), from_cells = jax.vjp(functools.partial(_in_cells, stride=stride), x, kernel)
+    x_gradient, kernel_gradient = from_cells(
+        (_cell_gradient(weights, gradient).reshape(cells.shape), _weight_gradient(cells, weights, gradient))
+    )
+    if _suits_products(kernel, stride):
+        return x_gradient, _stored(kernel_gradient)
+    # XLA drops the unused products for the kernel.
     swapped = _stored(x.transpose(3, 1, 2, 0)), _stored(gradient.transpose(1, 2, 0, 3))
     kernel_gradient = _stored(plain_convolve(*swapped, 1, stride))[:, : len(kernel), : len(kernel)]
+    return x_gradient, kernel_gradient.transpose(1, 2, 0, 3)
 
-    # Each output hands its gradient back to the cells that it read.
-    (_, weights), from_cells = jax.vjp(lambda x: _in_cells(x, kernel, stride), x)
+
+def _cell_gradient(weights: Array, gradient: Array) -> Array:
+    """Each output hands its gradient back to the cells that it read."""
     reach, filters = len(weights), gradient.shape[-1]
     shares = gradient.reshape(-1, filters) @ _stored(weights.reshape(-1, filters).T)
     shares = shares.reshape(*gradient.shape[:3], reach, reach, -1)
-    cells = sum(
-        jnp.pad(shares[:, :, :, i, j], [(0, 0), (i, reach - 1 - i), (j, reach - 1 - j), (0, 0)])
-        for i in range(reach)
-        for j in range(reach)
-    )
-    return from_cells((cells, jnp.zeros_like(weights)))[0], kernel_gradient.transpose(1, 2, 0, 3)
+    return sum(_over_cells(shares[:, :, :, i, j], i, j, reach) for i, j in np.ndindex(reach, reach))
+
+
+def _weight_gradient(cells: Array, weights: Array, gradient: Array) -> Array:
+    """A product for each image and kernel position. One over the whole batch would not use a second core."""
+    reach, inputs, gradient = len(weights), _as_matrices(cells), _stored(gradient)
+    shifted = [_as_matrices(_over_cells(gradient, i, j, reach)) for i, j in np.ndindex(reach, reach)]
+    return jnp.stack([_stored(outputs.mT @ inputs).sum(0).T for outputs in shifted]).reshape(weights.shape)
 
 
 def _in_cells(x: Array, kernel: Array, stride: int) -> tuple[Array, Array]:
-    """The same convolution with stride 1: each stride x stride cell of pixels becomes channels."""
+    """The same convolution with stride 1, over cells of stride x stride pixels.
+
+    Returns cells [N, rows, columns, stride, stride, in] and weights [reach, reach, stride, stride, in, out].
+    """
 
     def fold(images: Array, rows: int, columns: int) -> Array:
         count, height, width, _ = images.shape
         edges = [(0, 0, 0), (0, rows * stride - height, 0), (0, columns * stride - width, 0), (0, 0, 0)]
         images = lax.pad(images, jnp.zeros((), images.dtype), edges)
-        return (
-            images.reshape(count, rows, stride, columns, -1).swapaxes(2, 3).reshape(count, rows, columns, -1)
-        )
+        return images.reshape(count, rows, stride, columns, stride, -1).swapaxes(2, 3)
 
     reach = -(-len(kernel) // stride)
     rows, columns = ((size - len(kernel)) // stride + reach for size in x.shape[1:3])
     return fold(x, rows, columns), jnp.moveaxis(fold(jnp.moveaxis(kernel, -1, 0), reach, reach), 0, -1)
+
+
+def _over_cells(outputs: Array, i: int, j: int, reach: int) -> Array:
+    """Moves each output onto the cell that it reads through weights[i, j]."""
+    return jnp.pad(outputs, [(0, 0), (i, reach - 1 - i), (j, reach - 1 - j), (0, 0)])
+
+
+def _as_matrices(images: Array) -> Array:
+    """[N, positions, all else]. Stored first, since a copy that also merges axes is several times slower."""
+    return _stored(images).reshape(len(images), -1, math.prod(images.shape[3:]))
 
 
 def _stored(x: Array) -> Array:
