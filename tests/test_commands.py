@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import imageio.v3 as imageio
+import jax
 import numpy as np
 import optax
 import pytest
@@ -144,6 +145,15 @@ print(q.tolist())
     policy = dqn_jax.load(run)
     policy.act(frames[0]), policy.act(frames[1])
     np.testing.assert_allclose(json.loads(exported.stdout), policy.q_values(frames[2]), atol=1e-4)
+
+
+def test_a_convolutional_policy_exports(train, tmp_path):
+    policy = dqn_jax.load(train("Pong", steps=16, replay_capacity=1000, eval_episodes=0))
+    policy.export(tmp_path / "policy.bin")
+    exported = jax.export.deserialize(bytearray((tmp_path / "policy.bin").read_bytes()))
+    frame = np.random.default_rng(0).integers(256, size=(84, 84), dtype=np.uint8)
+    _, _, q = exported.call(np.zeros(exported.in_avals[0].shape, np.float32), frame)
+    np.testing.assert_allclose(q, policy.q_values(frame), atol=1e-4)
 
 
 def test_own_environment_and_agent_are_imported_only_when_typed(tmp_path):

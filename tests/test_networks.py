@@ -48,6 +48,20 @@ def test_the_quick_convolution_equals_the_plain_one(shape, side, stride, filters
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=2e-4), quick, plain)
 
 
+def test_a_bfloat16_convolution_rounds_once():
+    x, kernel = (jnp.asarray(a, jnp.bfloat16) for a in (random(8, 20, 20, 4), random(8, 8, 4, 16)))
+
+    def value_and_kernel_gradient(way, x, kernel):
+        value, backward = jax.vjp(lambda k: way(x, k, 4), kernel)
+        return value, backward(jnp.ones_like(value))[0]
+
+    quick = value_and_kernel_gradient(convolve, x, kernel)
+    exact = value_and_kernel_gradient(plain_convolve, x.astype(jnp.float32), kernel.astype(jnp.float32))
+    for ours, theirs in zip(quick, exact, strict=True):
+        assert ours.dtype == jnp.bfloat16
+        assert_allclose(np.float32(ours), theirs, rtol=2**-8, atol=1e-4)
+
+
 def test_dueling_takes_the_mean_over_actions_only():
     layers = {"value": [[2.0]], "advantage": [[1.0, 2.0, 6.0]]}
     params = {

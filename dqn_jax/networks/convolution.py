@@ -1,7 +1,8 @@
 """An unpadded convolution that is quick on CPUs too. Other devices use XLA's own, gradient included.
 
 On a CPU, XLA's fast kernel takes only one layout and more than 16 channels. Inside a compiled loop it does not
-bring the automatic gradient into that layout, and an update then takes ten times as long.
+bring the automatic gradient into that layout, and an update then takes ten times as long. An image with few
+channels is regrouped into cells of pixels, for that kernel or, where it is quicker still, for matrix products.
 """
 
 import functools
@@ -13,6 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.experimental.layout import Layout, with_layout_constraint
+
+# Partial results are summed later, so bfloat16 must not round them.
+_product = functools.partial(jnp.matmul, preferred_element_type=jnp.float32)
 
 
 def plain_convolve(x: Array, kernel: Array, stride: int, dilation: int = 1) -> Array:
@@ -41,39 +45,43 @@ convolve.defvjp(lambda x, kernel, stride: (convolve(x, kernel, stride), (x, kern
 
 
 def _suits_products(kernel: Array, stride: int) -> bool:
-    """Few channels, and a kernel of whole cells that are deep enough to pay for the copies."""
+    """Few channels, and a kernel of whole cells. Cells of under 64 values did not pay for their copies."""
     side, _, channels, _ = kernel.shape
     return channels <= 16 and side % stride == 0 and stride**2 * channels >= 64
 
 
 def _cpu_forward(x: Array, kernel: Array, stride: int) -> Array:
-    cells, weights = _in_cells(x, kernel, stride)
     if _suits_products(kernel, stride):
-        return _by_products(cells, weights)
+        return _by_products(*_in_cells(x, kernel, stride))
     if max(kernel.shape[2:]) > 16:
         return plain_convolve(x, kernel, stride)
+    cells, weights = _in_cells(x, kernel, stride)
     weights = weights.reshape(*weights.shape[:2], -1, kernel.shape[-1])
     return plain_convolve(cells.reshape(*cells.shape[:3], -1), weights, 1)
 
 
 def _by_products(cells: Array, weights: Array) -> Array:
     """One product gives each cell's share of every output that reads it."""
+    # An exported policy plays one image at a time, and may hold no layout constraint.
+    store = _stored if len(cells) > 1 else lax.optimization_barrier
     reach, filters = len(weights), weights.shape[-1]
-    matrix = _stored(weights.reshape(reach**2, -1, filters).swapaxes(0, 1)).reshape(-1, reach**2 * filters)
-    shares = _stored(_as_matrices(cells).reshape(-1, len(matrix)) @ matrix)
+    matrix = store(weights.reshape(reach**2, -1, filters).swapaxes(0, 1)).reshape(-1, reach**2 * filters)
+    shares = store(_product(store(cells).reshape(-1, len(matrix)), matrix))
     shares = shares.reshape(*cells.shape[:3], reach, reach, filters)
     rows, columns = (size - reach + 1 for size in cells.shape[1:3])
-    return _stored(sum(shares[:, i : i + rows, j : j + columns, i, j] for i, j in np.ndindex(reach, reach)))
+    outputs = sum(shares[:, i : i + rows, j : j + columns, i, j] for i, j in np.ndindex(reach, reach))
+    return store(jnp.asarray(outputs, cells.dtype))
 
 
 def _cpu_backward(stride: int, x: Array, kernel: Array, gradient: Array) -> tuple[Array, Array]:
     (cells, weights), from_cells = jax.vjp(functools.partial(_in_cells, stride=stride), x, kernel)
-    x_gradient, kernel_gradient = from_cells(
-        (_cell_gradient(weights, gradient).reshape(cells.shape), _weight_gradient(cells, weights, gradient))
+    x_gradient, _ = from_cells(
+        (_cell_gradient(weights, gradient).reshape(cells.shape), jnp.zeros_like(weights))
     )
     if _suits_products(kernel, stride):
+        _, kernel_gradient = from_cells((jnp.zeros_like(cells), _weight_gradient(cells, weights, gradient)))
         return x_gradient, _stored(kernel_gradient)
-    # XLA drops the unused products for the kernel.
+    # The kernel's gradient is a convolution too, in which the batch and the channels change places.
     swapped = _stored(x.transpose(3, 1, 2, 0)), _stored(gradient.transpose(1, 2, 0, 3))
     kernel_gradient = _stored(plain_convolve(*swapped, 1, stride))[:, : len(kernel), : len(kernel)]
     return x_gradient, kernel_gradient.transpose(1, 2, 0, 3)
@@ -88,14 +96,19 @@ def _cell_gradient(weights: Array, gradient: Array) -> Array:
 
 
 def _weight_gradient(cells: Array, weights: Array, gradient: Array) -> Array:
-    """A product for each image and kernel position. One over the whole batch would not use a second core."""
-    reach, inputs, gradient = len(weights), _as_matrices(cells), _stored(gradient)
-    shifted = [_as_matrices(_over_cells(gradient, i, j, reach)) for i, j in np.ndindex(reach, reach)]
-    return jnp.stack([_stored(outputs.mT @ inputs).sum(0).T for outputs in shifted]).reshape(weights.shape)
+    """A product for each image and each weights[i, j]. One over the whole batch is slower on two cores."""
+
+    def as_matrices(images: Array) -> Array:
+        return _stored(images).reshape(len(images), -1, math.prod(images.shape[3:]))
+
+    reach, inputs, gradient = len(weights), as_matrices(cells), _stored(gradient)
+    shifted = [as_matrices(_over_cells(gradient, i, j, reach)) for i, j in np.ndindex(reach, reach)]
+    sums = [_stored(_product(outputs.mT, inputs)).sum(0).T for outputs in shifted]
+    return jnp.stack(sums).reshape(weights.shape).astype(weights.dtype)
 
 
 def _in_cells(x: Array, kernel: Array, stride: int) -> tuple[Array, Array]:
-    """The same convolution with stride 1, over cells of stride x stride pixels.
+    """The same convolution with stride 1, over cells of stride x stride pixels. A kernel spans `reach` cells.
 
     Returns cells [N, rows, columns, stride, stride, in] and weights [reach, reach, stride, stride, in, out].
     """
@@ -116,11 +129,9 @@ def _over_cells(outputs: Array, i: int, j: int, reach: int) -> Array:
     return jnp.pad(outputs, [(0, 0), (i, reach - 1 - i), (j, reach - 1 - j), (0, 0)])
 
 
-def _as_matrices(images: Array) -> Array:
-    """[N, positions, all else]. Stored first, since a copy that also merges axes is several times slower."""
-    return _stored(images).reshape(len(images), -1, math.prod(images.shape[3:]))
-
-
 def _stored(x: Array) -> Array:
-    """Writes `x` out in row-major order, so that XLA cannot fold a transpose into the next operation."""
+    """Writes `x` out in row-major order, so that XLA cannot fold a transpose into the next operation.
+
+    That includes a reshape: a copy that both moves and merges axes is several times slower.
+    """
     return lax.optimization_barrier(with_layout_constraint(x, Layout(tuple(range(x.ndim)))))
