@@ -119,7 +119,7 @@ def report(results: Path, figures: Path) -> str:
             for axes, column, title in ((score_axes, "score", "score"), (q_axes, "mean_max_q", "mean max Q")):
                 by_seed = np.reshape([row[column] for row in curve], (len(scores), -1))
                 curves.draw_band(axes, [row["epoch"] for row in curve[: by_seed.shape[1]]], by_seed, "C0")
-                axes.set(title=f"{game}: {title}", xlabel="epochs of 50,000 updates")
-            values.draw_values(value_axes, played, f"{game}: value along play")
+                axes.set(title=f"{game}, {recipe}: {title}", xlabel="epochs of 50,000 updates")
+            values.draw_values(value_axes, played, f"{game}, {recipe}: value along play")
         figure.savefig(figures / f"atari2013_{recipe}.png")
     return tables.markdown(table)
