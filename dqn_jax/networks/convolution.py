@@ -92,7 +92,8 @@ def _cell_gradient(weights: Array, gradient: Array) -> Array:
     reach, filters = len(weights), gradient.shape[-1]
     shares = gradient.reshape(-1, filters) @ _stored(weights.reshape(-1, filters).T)
     shares = shares.reshape(*gradient.shape[:3], reach, reach, -1)
-    return sum(_over_cells(shares[:, :, :, i, j], i, j, reach) for i, j in np.ndindex(reach, reach))
+    moved = (_over_cells(shares[:, :, :, i, j], i, j, reach) for i, j in np.ndindex(reach, reach))
+    return functools.reduce(jnp.add, moved)
 
 
 def _weight_gradient(cells: Array, weights: Array, gradient: Array) -> Array:
