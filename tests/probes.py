@@ -166,3 +166,33 @@ def command(name, *flags, status=0, **options):
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done.stdout + done.stderr
+
+
+class Dashboard(gymnasium.Env):
+    """An image, a table, a vector and a discrete value. Naming the image's bright half pays 1."""
+
+    observation_space = spaces.Dict(
+        camera=spaces.Box(0, 255, (12, 16, 3), np.uint8),
+        table=spaces.Box(-np.inf, np.inf, (6, 5)),
+        gauges=spaces.Box(-np.inf, np.inf, (2,)),
+        gear=spaces.Discrete(3, start=1),
+    )
+    action_space = spaces.Discrete(2)
+
+    def show(self):
+        rng = self.np_random
+        self.side, camera = int(rng.integers(2)), rng.integers(60, size=(12, 16, 3), dtype=np.uint8)
+        camera[:, 8 * self.side : 8 * self.side + 8] += 150
+        table, gauges = rng.normal(size=(6, 5)), rng.normal(50, 2, 2)
+        return dict(
+            camera=camera, table=np.float32(table), gauges=np.float32(gauges), gear=rng.integers(1, 4)
+        )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.show(), {}
+
+    def step(self, action):
+        reward, self.time = float(action == self.side), self.time + 1
+        return self.show(), reward, self.time == 5, False, {}
