@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from dqn_jax import cli, recipes
 from dqn_jax.analysis import tables
 from dqn_jax.envs import cartpole
-from dqn_jax.studies import atari2013, memory, pole_angles, values
-from dqn_jax.studies.benchmark import cases, report
+from dqn_jax.settings import cli, resolution
+from experiments.benchmark import cases, report
+from experiments.reproduce import atari2013, memory, pole_angles, values
 
 DOCS = Path(__file__).parent
 RESULTS, FIGURES = DOCS.parent / "results", DOCS / "figures"
@@ -21,7 +21,7 @@ RESULTS, FIGURES = DOCS.parent / "results", DOCS / "figures"
 
 def settings():
     tasks = {"control": "Acrobot-v1", "fast": "ALE/Pong"}
-    resolved = {recipe: recipes.resolve({"env": env}) for recipe, env in tasks.items()}
+    resolved = {recipe: resolution.resolve({"env": env}) for recipe, env in tasks.items()}
 
     def show(value):
         return ",".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()

@@ -6,25 +6,27 @@ Names are imported on first use, so that help texts and refusals do not wait for
 import importlib
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
-    "Agent": "agents",
+    "Agent": "settings.agents",
     "Interrupted": "errors",
+    "JaxEnv": "envs.jax_env",
     "Policy": "policy",
     "Run": "runs.folder",
-    "Settings": "config",
+    "Settings": "settings.fields",
     "TrainingError": "errors",
     "UsageError": "errors",
     "act": "acting",
     "compare": "analysis.comparison",
     "evaluate": "training.evaluation",
+    "film": "analysis.video",
     "load": "policy",
     "make_env": "policy",
     "train": "training.launch",
     "update": "learner",
 }
-_PUBLIC_MODULES = ("heads", "losses", "networks", "replay", "schedules", "targets")
+_PUBLIC_MODULES = ("acting", "heads", "learner", "losses", "networks", "replay", "schedules", "targets")
 __all__ = list(_HOMES)
 
 

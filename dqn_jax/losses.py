@@ -30,10 +30,13 @@ def categorical_kl(logits: Array, target_probabilities: Array) -> Array:
 
 
 @jax.jit
-def quantile_huber(quantiles: Array, target_samples: Array) -> Array:
-    """Quantile regression, summed over quantiles [..., n], averaged over samples [..., m] (Dabney 2018)."""
+def quantile_huber(quantiles: Array, target_samples: Array, fractions: Array | None = None) -> Array:
+    """Quantile regression, summed over quantiles [..., n], averaged over samples [..., m] (Dabney 2018).
+
+    `fractions` [..., n] says which quantiles they are; by default the midpoints of n equal parts.
+    """
     chex.assert_equal_shape([quantiles[..., 0], target_samples[..., 0]])
     count = quantiles.shape[-1]
-    midpoints = (jnp.arange(count)[:, None] + 0.5) / count
+    fractions = (jnp.arange(count) + 0.5) / count if fractions is None else fractions
     error = target_samples[..., None, :] - quantiles[..., :, None]
-    return (jnp.abs(midpoints - (error < 0)) * huber(error)).mean(-1).sum(-1)
+    return (jnp.abs(fractions[..., None] - (error < 0)) * huber(error)).mean(-1).sum(-1)

@@ -57,6 +57,22 @@ def n_step_return(rewards: Array, steps: Array, terminated: Array, gamma: float)
 
 
 @jax.jit
+def lambda_return(
+    rewards: Array, values: Array, steps: Array, terminated: Array, gamma: float, td_lambda: float
+) -> tuple[Array, Array]:
+    """Q(lambda): G = r + gamma * ((1 - lambda) * v' + lambda * G'), over `steps` steps (Peng and Williams 1996).
+
+    `values` [..., n] is max Q of the state that each reward led to. Like `n_step_return`, which is lambda = 1,
+    this returns all but the last state's value, and the discount on that.
+    """
+    chex.assert_equal_shape([rewards, values])
+    delay = jnp.arange(rewards.shape[-1])
+    on_the_way = jnp.where(delay < steps[..., None] - 1, gamma * (1 - td_lambda) * values, 0)
+    total, _ = n_step_return(rewards + on_the_way, steps, terminated, gamma * td_lambda)
+    return total, jnp.where(terminated, 0, gamma * jnp.power(gamma * td_lambda, jnp.maximum(steps - 1, 0)))
+
+
+@jax.jit
 def soft_policy(q: Array, temperature: float) -> tuple[Array, Array]:
     """softmax(Q / temperature) [..., actions], and its entropy times the temperature [...]."""
     log_policy = jax.nn.log_softmax((q - q.max(-1, keepdims=True)) / temperature)

@@ -4,12 +4,13 @@ python -m experiments.compare RUN_OR_FOLDER... --out=DIR
 """
 
 import dqn_jax
-from dqn_jax import cli
+from dqn_jax.errors import say
+from dqn_jax.settings import cli
 
 
 def main(*paths: str, out: str | None = None) -> None:
-    print(dqn_jax.compare(*paths, out=out))
-    print(f"Tables and curves: {out}" if out else "Give --out=DIR for these tables as files, and for curves.")
+    say(dqn_jax.compare(*paths, out=out))
+    say(f"Tables and curves: {out}" if out else "Give --out=DIR for these tables as files, and for curves.")
 
 
 if __name__ == "__main__":

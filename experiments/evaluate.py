@@ -7,15 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import dqn_jax
-from dqn_jax import UsageError, cli
-from dqn_jax.config import parse_number
+from dqn_jax import UsageError
+from dqn_jax.errors import say
+from dqn_jax.settings import cli
+from dqn_jax.settings.parsing import parse_number
 
 FLAGS = {
     "episodes": cli.Flag("episodes to score; by default as many as the run's own evaluation"),
     "epsilon": cli.Flag("chance of a random action; by default the run's"),
     "seed": cli.Flag("seed of the episodes; by default the run's"),
     "max_steps": cli.Flag("cap on an episode; by default the run's"),
-    "env": cli.Flag("the run's environment again, if it needs an import: module:Id-v0"),
+    "env": cli.Flag("the run's environment again, if it needs an import: module:Id-v0 or module:function"),
+    "wrappers": cli.Flag("the run's wrappers again, as module:Name,module:Other"),
+    "eval_env": cli.Flag("an environment to score in; by default the run's eval_env, if it has one"),
+    "torso": cli.Flag("the run's own torso again: module:name"),
     "agent": cli.Flag("the run's agent again, if it has its own torso: module:name"),
     "video": cli.Flag("an .mp4 or .gif file for one episode, with the Q-values beside it"),
     "video_steps": cli.Flag("most steps in the video; 2000 by default"),
@@ -35,21 +40,15 @@ def main(
     video_path, export_path = (None if name is None else _output(run, name) for name in (video, export))
 
     if run.status != "finished":
-        print(f"This run is {run.status}; these are its latest saved weights.")
-    policy = dqn_jax.load(run, agent=options.get("agent"))
+        say(f"This run is {run.status}; these are its latest saved weights.")
+    policy = dqn_jax.load(run, agent=options.get("agent"), torso=options.get("torso"))
     if export_path:
         policy.export(export_path)
-        print(f"Exported policy: {export_path}")
+        say(f"Exported policy: {export_path}")
     _print_scores(run, dqn_jax.evaluate(run, **options))
     if video_path:
-        from dqn_jax.analysis.video import record
-
-        seed = parse_number("seed", options.get("seed", run.settings.seed), whole=True)
-        epsilon = float(options.get("epsilon", run.settings.eval_epsilon))
-        with dqn_jax.make_env(run, options.get("env"), render_mode="rgb_array") as env:
-            print(
-                f"Video of {record(policy, env, video_path, video_steps, seed, epsilon)} steps: {video_path}"
-            )
+        shown = {name: value for name, value in options.items() if name not in ("episodes", "max_steps")}
+        say(f"Video of {dqn_jax.film(run, video_path, video_steps, **shown)} steps: {video_path}")
 
 
 def _output(run: Any, name: str) -> Path:
@@ -66,17 +65,17 @@ def _output(run: Any, name: str) -> Path:
 
 
 def _print_scores(run: Any, scores: Any) -> None:
-    from dqn_jax.agents import label
     from dqn_jax.analysis import published, statistics
+    from dqn_jax.settings.agents import label
 
-    env, mean = run.settings.env, statistics.mean(scores.returns)
-    print(f"{label(run.settings)} on {env}: score {scores}")
-    print(f"Mean with its 95% bootstrap interval over episodes: {mean}")
-    if run.settings.is_atari and (normalized := published.human_normalized(env, scores.mean)) is not None:
-        print(f"Human-normalised score: {normalized:.1%}")
-    if run.settings.is_atari and (papers := published.paper_scores(env)):
+    env, mean = run.settings.env.removeprefix("own:"), statistics.mean(scores.returns)
+    say(f"{label(run.settings)} on {env}: score {scores}")
+    say(f"Mean with its 95% bootstrap interval over episodes: {mean}")
+    if env.startswith("ALE/") and (normalized := published.human_normalized(env, scores.mean)) is not None:
+        say(f"Human-normalised score: {normalized:.1%}")
+    if env.startswith("ALE/") and (papers := published.paper_scores(env)):
         figures = ", ".join(f"{title} {papers[source]:g}" for source, title in published.PAPER_AGENTS.items())
-        print(f"Published, each under its own protocol and budget: {figures}")
+        say(f"Published, each under its own protocol and budget: {figures}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
-"""Train on any Gymnasium environment with discrete actions.
+"""Train on any Gymnasium or JAX environment with discrete actions.
 
   python -m experiments.train --env=LunarLander-v3 [--agent=dueling] [--seeds=5]
   python -m experiments.train --env=my_module:MyEnv-v0 --agent=my_module:my_agent
+  python -m experiments.train --env=pgx/minatar-breakout --agent=pqn
+  python -m experiments.train --out=RUN    (continues a run as it is)
 
 The recipe gives the default of every other flag; config.json in the run folder shows them all.
 """
@@ -9,11 +11,11 @@ The recipe gives the default of every other flag; config.json in the run folder 
 from typing import Any
 
 import dqn_jax
-from dqn_jax import cli
+from dqn_jax.settings import cli
 
 
 def main(**settings: Any) -> None:
-    if not {"env", "out"} & set(settings):
+    if not {"env", "out", "config"} & set(settings):
         raise dqn_jax.UsageError("name an environment, as in --env=Acrobot-v1")
     dqn_jax.train(**settings)
 

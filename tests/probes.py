@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 import gymnasium
+import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
@@ -196,3 +198,61 @@ class Dashboard(gymnasium.Env):
     def step(self, action):
         reward, self.time = float(action == self.side), self.time + 1
         return self.show(), reward, self.time == 5, False, {}
+
+
+class Cue(gymnasium.Env):
+    """Shows a random bit, and pays for naming it. `show(bit, time, rng)` makes the observation."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, show=lambda bit, time, rng: [bit], pay=(1.0, 0.0), length=1, space=None):
+        self.show, self.pay, self.length = show, pay, length
+        shape = np.shape(show(0, 0, np.random.default_rng(0)))
+        self.observation_space = spaces.Box(-np.inf, np.inf, shape) if space is None else space
+
+    def look(self):
+        self.bit = int(self.np_random.integers(2))
+        return self.show(self.bit, self.time, self.np_random)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.look(), {}
+
+    def step(self, action):
+        reward, self.time = self.pay[int(action != self.bit)], self.time + 1
+        return self.look(), reward, self.time == self.length, False, {}
+
+
+class Fragile(Cue):
+    """Raises, or ends its process, on the 700th step of its life, unless the file `mended` exists."""
+
+    def __init__(self, how="raise", mended="mended"):
+        super().__init__(length=7)
+        self.how, self.mended, self.ages = how, Path(mended), iter(range(10**9))
+
+    def step(self, action):
+        if next(self.ages) == 700 and not self.mended.exists():
+            if self.how == "exit":
+                os._exit(3)
+            raise RuntimeError("the simulator broke")
+        return super().step(action)
+
+
+def slippery_chain():
+    return gymnasium.wrappers.TimeLimit(Chain(), 9)
+
+
+def _drop(key):
+    state = jnp.array(
+        [jax.random.randint(key, (), 0, 5), 2, 0]
+    )  # the ball's column, the paddle's, and the time
+    return state, state.astype(float)
+
+
+def _move(state, action, key):
+    state = state.at[1].set(jnp.clip(state[1] + action - 1, 0, 4)).at[2].add(1)
+    return state, state.astype(float), (state[2] == 4) & (state[0] == state[1]), state[2] == 4, False
+
+
+CATCH = dqn_jax.JaxEnv(_drop, _move, num_actions=3, name="Catch")

@@ -1,6 +1,6 @@
 """The commands, as a user types them."""
 
-import functools
+import dataclasses
 import json
 import shutil
 import subprocess
@@ -10,14 +10,13 @@ from pathlib import Path
 import imageio.v3 as imageio
 import jax
 import numpy as np
-import optax
 import pytest
 from probes import command
 
 import dqn_jax
-from dqn_jax import config, recipes
-from dqn_jax.agents import label
-from dqn_jax.naming import name_of
+from dqn_jax.settings import parsing, recipes, resolution
+from dqn_jax.settings.agents import label
+from dqn_jax.training import planning
 
 STORED = Path(__file__).parent / "stored_runs"
 
@@ -27,7 +26,14 @@ STORED = Path(__file__).parent / "stored_runs"
     [
         ("atari", ["--game=Pnog"], "did you mean Pong"),
         ("atari", ["--game=Pong", "--agent=ddqn", "--recipe=nips2013"], "needs a target network"),
-        ("atari", ["--game=Pong", "--replay_capacity=1e9"], "needs 7,067.0 GB"),
+        ("atari", ["--game=Pong", "--replay_capacity=1e9", "--steps=1e9"], "needs 7,0"),
+        ("atari", ["--game=Pong", '--env_kwargs={"mode": 7}'], "mode of ALE/Pong '7': choose from 0, 1"),
+        ("cartpole", ["--seed=2e9", "--seeds=2"], "last seed"),
+        ("cartpole", ["--hidden_sizes=" + "16384," * 200], "this network needs"),
+        ("cartpole", ["--config=missing.json"], "cannot read missing.json"),
+        ("train", ["--env=minigrid:MiniGrid-Empty-5x5-v0"], "observation['mission'] is text"),
+        ("train", ["--env=MountainCar-v0", "--frame_skip=2"], "only to an Atari game"),
+        ("train", ["--env=pgx/go_9x9"], "has 2 players"),
         ("cartpole", ["--agent=mtq"], "choose from dqn, ddqn, dueling, mtqn"),
         ("cartpole", ["--lerning_rate=1"], "did you mean --learning_rate"),
         ("cartpole", ["--gamma=1.5"], "gamma must be at most 1"),
@@ -70,9 +76,9 @@ def test_values_as_people_type_them():
         "target_period": "10,000",
         "epsilon_steps": 2e4,
     }
-    assert list(config.parse(typed).values()) == [1_000_000, 50_000, 7, 10_000, 20_000]
+    assert list(parsing.parse(typed).values()) == [1_000_000, 50_000, 7, 10_000, 20_000]
     typed = {"hidden_sizes": "[64, 32]", "optimizer": "RMSProp", "noisy": "True", "dueling": False}
-    assert list(config.parse(typed).values()) == [(64, 32), "rmsprop", True, False]
+    assert list(parsing.parse(typed).values()) == [(64, 32), "rmsprop", True, False]
     for name, value in [
         ("steps", "1.5"),
         ("steps", "100.000"),
@@ -81,21 +87,21 @@ def test_values_as_people_type_them():
         ("steps", True),
     ]:
         with pytest.raises(dqn_jax.UsageError, match=name):
-            config.parse({name: value})
+            parsing.parse({name: value})
 
 
 @pytest.mark.parametrize("recipe", recipes.RECIPES)
 def test_no_recipe_changes_what_an_agent_is_and_no_agent_changes_evaluation(recipe):
     resolved = [
-        recipes.resolve({"env": "ALE/Pong", "recipe": recipe, "agent": agent}) for agent in ("dqn", "mtqn")
+        resolution.resolve({"env": "ALE/Pong", "recipe": recipe, "agent": agent}) for agent in ("dqn", "mtqn")
     ]
     assert [label(s).split(",")[0] for s in resolved] == ["dqn", "mtqn"]
-    assert config.protocol(resolved[0]) == config.protocol(resolved[1])
+    assert recipes.protocol(resolved[0]) == recipes.protocol(resolved[1])
 
 
 def test_a_mix_gets_a_name_of_its_own():
     assert (
-        label(recipes.resolve({"agent": "rainbow", "noisy": False, "munchausen": True}))
+        label(resolution.resolve({"agent": "rainbow", "noisy": False, "munchausen": True}))
         == "rainbow-noisy+munchausen, 5-step"
     )
 
@@ -163,29 +169,6 @@ def test_own_environment_and_agent_are_imported_only_when_typed(tmp_path):
     assert "score 5 " in command("evaluate", "a b; $x", "--env=probes:Chain-v0", cwd=tmp_path)
 
 
-@pytest.mark.parametrize("name", ["dueling", "mtqn"])
-def test_format_1_still_loads_evaluates_and_compares(name):
-    run = dqn_jax.Run(STORED / "v1" / name)
-    expected = json.loads((STORED / "v1/expected.json").read_text())[name]
-    policy = dqn_jax.load(run)
-    policy.act(expected["obs"])
-    np.testing.assert_allclose(policy.q_values(expected["obs"]), expected["q"], rtol=1e-4)
-    assert dqn_jax.evaluate(run, 10).mean >= 475
-    assert dqn_jax.compare(run).scores[0]["scores"] == [run.summary["eval_return"]]
-    with pytest.raises(dqn_jax.UsageError, match="must have shape"):
-        policy.act([0.0])
-
-
-def test_a_format_1_checkpoint_still_continues(tmp_path):
-    run = dqn_jax.train(out=shutil.copytree(STORED / "v1/unfinished", tmp_path / "run"), quiet=True)
-    assert run.status == "finished"
-    assert (
-        (run.path / "episodes.csv")
-        .read_text()
-        .startswith((STORED / "v1/unfinished/episodes.csv").read_text())
-    )
-
-
 def test_a_gif_of_a_gymnasium_environment(tmp_path):
     command(
         "evaluate", STORED / "v1/dueling", "--episodes=1", "--video=play.GIF", "--video_steps=5", cwd=tmp_path
@@ -201,25 +184,51 @@ def test_a_module_named_only_by_the_folder_is_not_imported(tmp_path):
     assert dqn_jax.make_env(tmp_path / "run", env="CartPole-v1").spec.id == "CartPole-v1"
 
 
-def test_own_objects_that_differ_get_different_names():
-    def names():
-        things = [
-            optax.adam(1e-3),
-            optax.adam(1e-4),
-            optax.sgd(1e-3),
-            optax.chain(optax.clip(1), optax.adam(1e-3)),
-        ]
-        things += [
-            lambda x: x * 2,
-            lambda x: x + 2,
-            *(functools.partial(optax.huber_loss, delta=d) for d in (1, 2)),
-        ]
-        return [name_of(thing) for thing in things]
-
-    assert len(set(names())) == 8 and names() == names()
+@pytest.mark.parametrize(
+    ("given", "idle"),
+    [
+        ({"agent": "mtqn", "hidden_sizes": (8,), "width": 8}, ["hidden_sizes"]),
+        ({"agent": "mtqn", "hidden_sizes": (8,), "dueling": True, "dueling_streams": True}, []),
+        ({"rmsprop_decay": 0.9, "convolutions": "small"}, ["rmsprop_decay", "convolutions"]),
+        ({"steps": 100}, ["this"]),
+    ],
+)
+def test_settings_without_effect_are_pointed_out(given, idle):
+    assert [line.split()[0] for line in resolution.cautions(resolution.resolve(given), given, ())] == idle
 
 
-def test_settings_without_effect_are_pointed_out():
-    given = {"agent": "mtqn", "hidden_sizes": (8,), "width": 8, "steps": 100}
-    first, second = recipes.cautions(recipes.resolve(given), given)
-    assert first.startswith("hidden_sizes has no effect") and "before its first update" in second
+@pytest.mark.parametrize("given", [{"noisy": True, "epsilon_end": 0.1}, {"epsilon_start": 0.0}])
+def test_epsilon_never_rises_unasked(given):
+    s = resolution.resolve(given)
+    assert s.epsilon_start == s.epsilon_end == given.get("epsilon_end", 0)
+
+
+@pytest.mark.parametrize("name", ["memory", "noisy", "pixels", "c51", "atari"])
+def test_an_agents_name_changes_no_number(name):
+    assert vars(resolution.resolve({"agent": name})) == vars(resolution.resolve({})) | {"agent": name}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("mine.json", '{"Steps": "2k",\n"learning-rate": "1e-4", "hidden_sizes": [8, 8], "gamma": 0.5}'),
+        ("mine.TOML", 'steps = "2,000"\nlearning_rate = 1e-4\nhidden_sizes = "8,8"\ngamma = 0.5\n'),
+        ("mine.yaml", "steps: 2e3\nlearning_rate: 1e-4\nhidden_sizes: [8, 8]\ngamma: 0.5\n"),
+    ],
+)
+def test_settings_in_a_file_as_windows_saves_it(tmp_path, name, text):
+    (tmp_path / name).write_text(text, "utf-8-sig", newline="\r\n")
+    values = planning.read_given({"config": tmp_path / name, "gamma": 0.9})[0]
+    assert values == {"steps": 2000, "learning_rate": 1e-4, "hidden_sizes": (8, 8), "gamma": 0.9}
+
+
+def test_a_runs_config_makes_it_again_and_flags_bring_their_own_numbers(train, tmp_path):
+    run = train("CartPole-v1", driver="compiled", gamma=0.9)
+    command("train", f"--config={run.path / 'config.json'}", "--out=again", cwd=tmp_path)
+    assert dqn_jax.Run("again").summary["params_sha256"] == run.summary["params_sha256"]
+    s = resolution.resolve(planning.read_given({"config": run, "steps": 8000, "agent": "dueling"})[0])
+    assert (s.gamma, s.dueling, s.decay_steps, s.epsilon_steps) == (0.9, True, 8000, 800)
+    old = STORED / "v1/dueling"
+    assert resolution.resolve(planning.read_given({"config": old})[0]) == dataclasses.replace(
+        dqn_jax.Run(old).settings, seeds=1
+    )

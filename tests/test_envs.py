@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 
 import gymnasium
 import jax
@@ -8,15 +9,17 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dqn_jax
-from dqn_jax import recipes
-from dqn_jax.envs import atari, cartpole, factory, names
+from dqn_jax.envs import atari, cartpole, names
 from dqn_jax.envs.base import TRAIN
+from dqn_jax.envs.jax_env import Worlds
+from dqn_jax.settings import recipes, resolution
+from dqn_jax.training import planning
 from dqn_jax.training.evaluation import open_evaluator
 
 
-def batch(env, num_envs, seed=0, **settings):
-    s = recipes.resolve({"env": env, **settings})
-    return factory.make_many(s, factory.find_spaces(s, {}), {}, num_envs, (seed, TRAIN))
+def batch(env, num_envs, seed=0, **given):
+    plan = planning.plan_new(*planning.read_given({"env": env, **given}))
+    return plan.task.make_many(plan.settings, num_envs, (seed, TRAIN))
 
 
 def step(envs, actions):
@@ -29,18 +32,14 @@ def test_jax_cartpole_matches_gymnasium_step_by_step(skill):
     env, rng, advance = (
         gymnasium.make("CartPole-v1"),
         np.random.default_rng(0),
-        jax.jit(cartpole.advance, static_argnums=4),
+        cartpole.dynamics("state").advance,
     )
     for episode in range(3):
         obs, time, over = env.reset(seed=episode)[0], np.zeros(1, np.int32), False
         while not over:
             action = int(obs @ [0.1, 0.3, 3, 1] > 0 if rng.random() < skill else rng.integers(2))
-            poles, ours = advance(
-                cartpole.CartPoles(obs[None], time),
-                np.zeros(1, bool),
-                np.array([action]),
-                np.zeros((1, 4)),
-                "state",
+            poles, ours, _ = advance(
+                Worlds(obs[None], time, np.zeros(1, bool), np.uint32([[0, 0]])), np.array([action])
             )
             obs, reward, terminated, truncated, _ = env.step(action)
             time, over = poles.time, terminated or truncated
@@ -60,7 +59,7 @@ def test_the_picture_shows_small_movements_and_mirrors():
 
 
 def test_seeds_share_no_environment_stream():
-    starts = np.concatenate([batch("CartPole-v1", 8, seed).reset().obs[0] for seed in (0, 1)])
+    starts = np.concatenate([batch("CartPole-v1", 8, seed).receive().obs[0] for seed in (0, 1)])
     assert len(np.unique(starts, axis=0)) == 16
 
 
@@ -82,7 +81,7 @@ def test_names_as_people_type_them(typed, meant):
 
 def test_a_lost_life_terminates_without_ending_the_game():
     envs, rng = batch("ALE/Breakout", 1), np.random.default_rng(0)
-    seen = [envs.reset()]
+    seen = [envs.receive()]
     while not seen[-1].last[0]:
         seen.append(step(envs, rng.integers(4, size=1)))
     assert sum(s.terminated[0] for s in seen) == 5
@@ -92,7 +91,7 @@ def test_a_lost_life_terminates_without_ending_the_game():
 
 
 def test_the_2013_protocol_crops_and_keeps_raw_rewards():
-    s = recipes.resolve({"env": "ALE/SpaceInvaders", "recipe": "nips2013"})
+    s = resolution.resolve({"env": "ALE/SpaceInvaders", "recipe": "nips2013"})
     assert (s.frame_skip, s.noop_max, s.life_loss_terminal, s.fire_reset, s.num_envs) == (
         3,
         0,
@@ -106,7 +105,9 @@ def test_the_2013_protocol_crops_and_keeps_raw_rewards():
             "space_invaders", 1, img_height=110, stack_num=1, noop_max=0, maxpool=False, use_fire_reset=False
         ),
     )
-    assert_array_equal(env.reset(seed=np.int64(0))[0], whole.reset(seed=0)[0][0, 0, 18:102])
+    frame = whole.reset(seed=0)[0][0, 0, 18:102]
+    assert_array_equal(batch("SpaceInvaders", 1, recipe="nips2013").receive().obs[0][0], frame)
+    assert_allclose(env.reset(seed=np.int64(0))[0], frame.astype(int), atol=1)
     assert max(env.step(1)[1] for _ in range(300)) >= 5
     with pytest.raises(dqn_jax.UsageError, match="action"):
         env.step(99)
@@ -116,8 +117,8 @@ def test_the_2013_protocol_crops_and_keeps_raw_rewards():
 def test_emulators_come_back_exactly_with_sticky_actions(game):
     played, restored = (batch(f"ALE/{game}", 2, sticky_actions=0.25) for _ in range(2))
     played.reseed_after = restored.reseed_after = 150
-    rng, latest = np.random.default_rng(0), played.reset()
-    while min(played.seedings) == 0 or not latest.last.any():
+    rng, latest = np.random.default_rng(0), played.receive()
+    while min(played.logbook.seedings) == 0 or not latest.last.any():
         latest = step(played, rng.integers(4, size=2))
     assert not restored.restore(played.history(), latest).any()
     for actions in rng.integers(4, size=(400, 2)):
@@ -154,3 +155,51 @@ def test_max_episode_steps_can_raise_the_registered_limit(train):
         "MountainCar-v0", max_episode_steps=250, num_envs=1, steps=300, epsilon_end=1, explore_duration=1
     )
     assert list(run.table("episodes")["length"]) == [250]
+
+
+def test_one_wrapped_game_shows_what_the_threaded_batch_does():
+    pair = [batch("Breakout", 1, noop_max=0, wrappers=wrappers) for wrappers in ([], [gymnasium.Wrapper])]
+    steps = [[envs.receive()] + [step(envs, [1]) for _ in range(100)] for envs in pair]
+    for ours, theirs in zip(*steps, strict=True):
+        assert_allclose(ours.obs[0], theirs.obs[0].astype(int), atol=1)
+        assert ours.terminated == theirs.terminated and ours.reward == theirs.reward
+    assert any(seen.terminated for seen in steps[0])
+
+
+def test_wrappers_mode_and_difficulty_keep_the_atari_recipe(train):
+    halved = functools.partial(gymnasium.wrappers.TransformReward, func=lambda reward: reward / 2)
+    options = dict(
+        num_envs=1, steps=200, max_episode_steps=150, eval_episodes=0, env_kwargs={"mode": 1, "difficulty": 1}
+    )
+    run = train("Pong", wrappers=[halved], **options)
+    assert (run.settings.recipe, run.settings.frame_stack, run.settings.wrappers) == (
+        "fast",
+        4,
+        "own:TransformReward",
+    )
+    assert list(run.table("episodes")["length"]) <= [150] and run.table("episodes")["return"][0] in (
+        -0.5,
+        -1,
+        -1.5,
+    )
+    plain, harder = (dqn_jax.make_env(run, wrappers=[halved]) for _ in range(2))
+    plain.unwrapped.options = {}
+    frames = [[env.reset(seed=0)] and [env.step(0)[0] for _ in range(30)][-1] for env in (plain, harder)]
+    assert (frames[0] != frames[1]).any()  # the paddle is shorter
+
+
+def test_an_own_atari_pipeline_gets_the_recipes_numbers_and_no_protocol(train):
+    def cropped():
+        space = gymnasium.spaces.Box(0, 255, (80, 80), np.uint8)
+        game = gymnasium.make("ALE/Pong-v5", obs_type="grayscale")
+        return gymnasium.wrappers.TransformObservation(game, lambda screen: screen[34:194:2, ::2], space)
+
+    run = train(cropped, num_envs=1, steps=8, eval_episodes=0)
+    assert (run.settings.recipe, run.settings.frame_stack, run.settings.clip_rewards) == ("fast", 4, True)
+    assert run.config["sticky_actions"] is run.config["frame_skip"] is None
+    assert "sticky" not in recipes.protocol(run.settings)
+
+
+def test_an_atari_game_ends_after_thirty_minutes_by_default():
+    env = atari.AtariEnv(resolution.resolve({"env": "ALE/Pong", "max_episode_steps": 0}))
+    assert env.ale.getInt("max_num_frames_per_episode") == 108_000

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from dqn_jax import heads, losses, recipes, schedules, targets
+from dqn_jax import heads, losses, schedules, targets
 from dqn_jax.acting import epsilon_greedy
-from dqn_jax.assembly import build_learner
-from dqn_jax.spaces import Part, Spaces
+from dqn_jax.envs.spaces import Part, Spaces
+from dqn_jax.muon import orthogonalize
+from dqn_jax.settings import resolution
+from dqn_jax.training.assembly import build_learner
 
 A = jnp.array
 
@@ -68,7 +70,9 @@ def test_c51_loss_by_hand():
     # The chosen action puts all mass on atom 2; 0.5 + 0.5 * 2 lies midway between atoms 1 and 2.
     next_logits = A([[[50.0, 0, 0], [0, 0, 50.0]]])
     predicted = jnp.log(A([[0.5, 0.25, 0.25]]))
-    loss, _ = heads.Categorical(3, 0, 2).loss(predicted, A([0.5]), A([0.5]), A([[0.0, 1.0]]), next_logits)
+    loss, _ = heads.Categorical(3, 0, 2).loss(
+        predicted, heads.Target(A([0.5]), A([0.5]), A([[0.0, 1.0]]), next_logits)
+    )
     assert_allclose(loss, [np.log(2)], rtol=1e-5)
 
 
@@ -95,7 +99,7 @@ def test_munchausen_terms_by_hand():
     ],
 )
 def test_rmsprop_by_hand_with_epsilon_inside_the_root(recipe, step):
-    settings = recipes.resolve({"env": "ALE/Pong", "recipe": recipe})
+    settings = resolution.resolve({"env": "ALE/Pong", "recipe": recipe})
     optimizer = build_learner(settings, Spaces((Part("vector", (1,)),), 2), {}).optimizer
     change, _ = optimizer.update(A([1e-3]), optimizer.init(A([0.0])))
     assert_allclose(change, [-step], rtol=1e-5)
@@ -109,3 +113,28 @@ def test_epsilon_greedy_frequencies(mask, shares):
     q = np.tile([0.0, 3.0, 2.0, 1.0], (20_000, 1))
     actions = epsilon_greedy(q, 0.4, uniform, None if mask is None else np.tile(mask, (20_000, 1)))
     assert_allclose(np.bincount(actions, minlength=4) / 20_000, shares, atol=0.01)
+
+
+def test_lambda_returns_by_hand():
+    rewards, values = np.array([[1.0, 2, 4]] * 3), np.array([[10.0, 20, 40]] * 3)
+    total, discount = targets.lambda_return(
+        rewards, values, np.array([3, 3, 1]), np.array([False, True, False]), 0.5, 0.2
+    )
+    going_on = 1 + 0.5 * (0.8 * 10 + 0.2 * (2 + 0.5 * (0.8 * 20 + 0.2 * (4 + 0.5 * 40))))
+    ended = 1 + 0.5 * (0.8 * 10 + 0.2 * (2 + 0.5 * (0.8 * 20 + 0.2 * 4)))
+    np.testing.assert_allclose(
+        total + discount * np.array([40, 40, 10]), [going_on, ended, 1 + 0.5 * 10], rtol=1e-6
+    )
+
+
+def test_implicit_quantiles_weigh_an_error_by_their_own_fraction():
+    loss = losses.quantile_huber(np.array([0.0, 6.0]), np.array([3.0]), np.array([0.1, 0.6]))
+    np.testing.assert_allclose(loss, 0.1 * 2.5 + 0.4 * 2.5, rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(40, 6), (6, 40)])
+def test_muon_keeps_the_directions_and_levels_the_singular_values(shape):
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), full_matrices=False)
+    levelled = left.T @ orthogonalize(A(left * np.geomspace(50, 0.5, 6) @ right)) @ right.T
+    assert_allclose(levelled, np.diag(np.diag(levelled)), atol=0.01)
+    assert_allclose(np.diag(levelled), 1, atol=0.35)

@@ -1,16 +1,19 @@
 import chex
+import flax.linen as nn
 import jax
 import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose
 
-from dqn_jax import networks, per_device, recipes, targets
+from dqn_jax import networks, targets
 from dqn_jax.acting import Actor
-from dqn_jax.assembly import build_learner, build_replay
+from dqn_jax.envs.spaces import Part, Spaces
 from dqn_jax.learner import Learner, Munchausen, update
 from dqn_jax.replay import Batch
-from dqn_jax.spaces import Part, Spaces
+from dqn_jax.settings import resolution
+from dqn_jax.speed import per_device
+from dqn_jax.training.assembly import build_learner, build_replay
 
 # With one-hot states and no hidden layer, the kernel is the table of Q-values.
 TABLE = Actor(networks.QNetwork(networks.MLP(()), networks.PlainHead(2)))
@@ -40,6 +43,7 @@ def one_update(rewards=(3.0,), steps=1, mask=None, weight=None, **options):
         steps=np.ones((1, size), np.int32) * steps,
         terminated=np.zeros((1, size), bool),
         weight=weight,
+        values=np.full((1, size, 1), 20, np.float32),
     )
     return update(learner, state, batch)
 
@@ -49,6 +53,7 @@ def one_update(rewards=(3.0,), steps=1, mask=None, weight=None, **options):
     [
         ({}, 3 + 0.5 * 6),
         ({"rule": targets.double_rule}, 3 + 0.5 * 4),
+        ({"rule": None}, 3 + 0.5 * 20),
         ({"target_period": 0}, 3 + 0.5 * 9),
         ({"clip_rewards": True}, 1 + 0.5 * 6),
         ({"mask": np.array([[[True, True]], [[True, False]]])}, 3 + 0.5 * 4),
@@ -81,27 +86,31 @@ def test_the_target_network_waits_copies_or_blends(options, corner):
     assert one_update(**options)[0].target_params["head"]["dense"]["kernel"][0, 0] == pytest.approx(corner)
 
 
-@pytest.mark.parametrize("agent", ["dqn", "mtqn", "rainbow"])
+@pytest.mark.parametrize("agent", ["dqn", "mtqn", "rainbow", "pqn"])
 def test_the_update_lowers_for_gpu_and_tpu(agent):
-    settings = recipes.resolve({"env": "ALE/Pong", "agent": agent, "replay_capacity": 1000})
+    settings = resolution.resolve({"env": "ALE/Pong", "agent": agent, "replay_capacity": 1000})
     spaces = Spaces((Part("image", (84, 84), "uint8", (), (0,), (255,)),), 6)
     learner, replay, step = build_learner(settings, spaces, {}), build_replay(settings), spaces.blank_step(8)
     key = jax.random.PRNGKey(0)
     variables = jax.eval_shape(learner.actor.init, key, step)
     ring = replay.empty(step, learner.actor.blank_carry(variables, step).memory)
     batch, _ = replay.sample(ring, replay.random_bits(np.random.default_rng(0), 32))
-    traced = update.trace(
-        learner, jax.eval_shape(learner.init, variables, key if settings.noisy else None), batch
-    )
+    traced = update.trace(learner, jax.eval_shape(learner.init, variables, key), batch)
     for platform in ("cuda", "tpu"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert "stablehlo.dot_general" in text
+        if settings.precision == "float32":  # or a TPU would round it to bfloat16, and a GPU to TF32
+            assert (
+                "precision DEFAULT" not in text and "precision = [DEFAULT" not in text and "HIGHEST" in text
+            )
         assert "LayoutConstraint" not in text  # that is for CPUs alone
 
 
 @pytest.mark.parametrize("agent", ["rainbow", "mtqn"])
 def test_a_batch_in_pieces_gives_the_update_of_the_whole(agent, monkeypatch):
-    settings = recipes.resolve({"env": "CartPole-v1", "agent": agent, "prioritized": True, "batch_size": 48})
+    settings = resolution.resolve(
+        {"env": "CartPole-v1", "agent": agent, "prioritized": True, "batch_size": 48}
+    )
     spaces, rng = Spaces((Part("vector", (4,)),), 2), np.random.default_rng(0)
     learner = build_learner(settings, spaces, {"optimizer": optax.sgd(1.0)})
     replay, step, key = build_replay(settings), spaces.blank_step(8), jax.random.PRNGKey(0)
@@ -115,7 +124,7 @@ def test_a_batch_in_pieces_gives_the_update_of_the_whole(agent, monkeypatch):
         ring = replay.add(ring, step, rng.integers(2, size=8), held)
     batch, _ = replay.sample(ring, replay.random_bits(rng, 48))
     batch = batch._replace(weight=rng.random(len(batch.weight), np.float32))
-    state = learner.init(variables, key if settings.noisy else None)
+    state = learner.init(variables, key)
 
     def result():
         traced = jax.jit(lambda: update.__wrapped__(learner, state, batch)).trace()
@@ -123,7 +132,55 @@ def test_a_batch_in_pieces_gives_the_update_of_the_whole(agent, monkeypatch):
         return str(traced.jaxpr).count("scan["), (after.variables, loss, errors)
 
     scans, whole = result()
-    monkeypatch.setattr(per_device, "_BYTES_PER_PIECE", batch.obs[0].nbytes / 2.5)
+    monkeypatch.setattr(per_device, "_VALUES_PER_PIECE", 48 * 4 / 2.5)
     more_scans, in_pieces = result()
     assert more_scans > scans
     chex.assert_trees_all_close(in_pieces, whole, rtol=1e-4, atol=1e-4)
+
+    # A user's loss may couple the samples, so it gets the whole batch.
+    learner = build_learner(
+        settings, spaces, {"optimizer": optax.sgd(1.0), "batch_loss": lambda _, td: td.max()}
+    )
+    assert result()[0] == scans
+
+
+class RunningSum(nn.Module):
+    """A memory that adds up the observations of an episode."""
+
+    def __call__(self, memory, inputs, first):
+        sums = []
+        for x, starts in zip(inputs, first, strict=True):
+            sums.append(memory := x + ~starts[:, None] * memory)
+        return memory, jax.numpy.stack(sums)
+
+
+def test_a_sequences_loss_by_hand():
+    actor = Actor(networks.QNetwork(RunningSum(), networks.PlainHead(2)))
+    learner = Learner(actor, optax.sgd(0.1), gamma=0.5)
+    batch = Batch(  # sums 11, 13, 16 (the episode's end, by time limit), then 4 and 9
+        obs=np.float32([1, 2, 3, 4, 5]).reshape(5, 1, 1),
+        first=np.array([False, False, False, True, False])[:, None],
+        mask=None,
+        memory=np.float32([[10]]),
+        action=np.int32([0, 1, 0, 0])[:, None],
+        rewards=np.float32([[1, 2], [2, 0], [0, 0], [8, 0]])[:, None],
+        steps=np.int32([2, 1, 0, 1])[:, None],
+        terminated=np.array([False, False, False, True])[:, None],
+    )
+    _, loss, errors = update(learner, learner.init({"params": params([[1.0, 2.0]])}), batch)
+    td = np.array([1 + 0.5 * 2 + 0.25 * 32 - 11, 2 + 0.5 * 32 - 26, 8 - 4])
+    assert_allclose([loss, errors[0]], [np.mean(0.5 * td**2), np.abs(td).mean()], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("max_grad_norm", "moved"), [(0, 5 * 2**0.5), (2, 2)])
+def test_the_gradient_is_clipped_to_its_norm(max_grad_norm, moved):
+    given = {"recipe": "textbook", "hidden_sizes": (), "max_grad_norm": max_grad_norm, "gamma": 0.5}
+    learner = build_learner(
+        resolution.resolve(given), Spaces((Part("vector", (2,)),), 2), {"optimizer": optax.sgd(1.0)}
+    )
+    state = learner.init({"params": params(ONLINE)})._replace(target_params=params(TARGET))
+    one = np.ones((1, 1), np.int32)
+    obs = (np.eye(2, dtype=np.float32)[:, None, None],)
+    batch = Batch(obs, np.zeros((2, 1), bool), None, None, 0 * one, np.float32([[[3]]]), one, one == 0)
+    change = optax.tree.sub(update(learner, state, batch)[0].variables["params"], params(ONLINE))
+    assert optax.tree.norm(change) == pytest.approx(moved)

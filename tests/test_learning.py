@@ -3,6 +3,7 @@
 import functools
 
 import flax.linen as nn
+import gymnasium
 import jax
 import numpy as np
 import optax
@@ -36,7 +37,12 @@ def test_terminated_wins_over_truncated(train):
 
 @pytest.mark.parametrize(
     "options",
-    [{"agent": "dqn"}, {"agent": "dueling", "target_tau": 0.1}, {"prioritized": True, "noisy": True}],
+    [
+        {"agent": "dqn"},
+        {"agent": "dueling", "target_tau": 0.1},
+        {"prioritized": True, "noisy": True},
+        {"agent": "pqn", "target_period": None},
+    ],
 )
 def test_agents_find_the_chains_values(train, options):
     run = train(probes.Chain, n_step=1, epsilon_end=0.5, **PLAIN | options)
@@ -72,17 +78,25 @@ def test_only_a_memory_recalls_a_cue(train):
         assert [policy.act(STATES[state]) for state in (cue, 2, 2, 2, 3)][-1] == cue
 
 
-@pytest.mark.parametrize("distribution", ["c51", "qr"])
+@pytest.mark.parametrize("distribution", ["c51", "qr", "iqn"])
 def test_distributional_heads_recover_two_points(train, distribution):
     run = train(
-        probes.Coin, distribution=distribution, atoms=8, value_min=-2, value_max=5, epsilon_end=1, **PLAIN
+        probes.Coin,
+        distribution=distribution,
+        atoms=8,
+        value_min=-2,
+        value_max=5,
+        epsilon_end=1,
+        normalize_rewards=False,
+        **PLAIN,
     )
     policy = dqn_jax.load(run)
-    _, output = policy.actor.unroll(
-        policy.variables, None, (STATES[:1, None, None],), np.ones((1, 1), bool), None
-    )
+    obs = (STATES[:1, None, None],)
+    _, output = policy.actor.network.apply(policy.variables, None, obs, np.ones((1, 1), bool))
     if distribution == "c51":
         assert_allclose(jax.nn.softmax(output[0, 0, 0]), [0.75, 0, 0, 0, 0, 0, 0.25, 0], atol=0.04)
+    elif distribution == "iqn":  # a smooth function of the fraction, so only the ends are sharp
+        assert_allclose(output[0, 0, 0, [0, 1, 2, 3, 7]], [-2] * 4 + [4], atol=1.1)
     else:  # the Huber loss pulls quantiles near the jump inwards by up to 1
         assert_allclose(output[0, 0, 0], [-2] * 6 + [4] * 2, atol=1.1)
 
@@ -148,6 +162,38 @@ def test_update_counts_when_periods_do_not_divide(train, driver, num_envs):
         "CartPole-v1", driver=driver, num_envs=num_envs, update_period=3, target_period=10, eval_episodes=0
     )
     assert (run.summary["steps"], run.summary["updates"]) == (1200, 333)
+
+
+def test_a_burst_saves_updates_up(train):
+    losses = []
+    options = dict(num_envs=1, update_period=2, update_burst=150, log_period=100)
+    run = train(probes.Coin, callback=lambda progress: losses.append(progress.loss), **options)
+    assert [100 * (row + 1) for row, loss in enumerate(losses) if loss is not None] == [500, 800, 1100]
+    assert run.summary["updates"] == 450
+
+
+@pytest.mark.parametrize("options", [{"frame_stack": 2}, {"agent": "mtqn"}])
+def test_mean_max_q_is_the_policys_on_a_random_walk(train, options):
+    run = train(
+        probes.TimeLimited, held_out_states=12, **options
+    )  # two episodes, whose steps no action changes
+    policy, values = dqn_jax.load(run), []
+    for state in [0, 1, 1, 1, 1, 1]:
+        values.append(policy.q_values(STATES[state]).max())
+        policy.act(STATES[state])
+    assert np.ptp(values) > 1e-3 and run.table("metrics")["mean_max_q"][-1] == pytest.approx(
+        np.mean(values), rel=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"agent": "dqn"}, {"agent": "pqn", "precision": "bfloat16", "optimizer": "muon"}, {"agent": "mtqn"}],
+)
+def test_a_reward_that_depends_on_the_image_is_learned(train, options):
+    wrappers = [lambda env: gymnasium.wrappers.FilterObservation(env, ["camera"])]
+    run = train(probes.Dashboard, wrappers=wrappers, steps=2400, gamma=0.5, eval_episodes=20, **options)
+    assert run.summary["eval_return"] >= 4.8  # of 5; guessing gives 2.5
 
 
 def test_cartpole_is_solved_with_default_settings(tmp_path):

@@ -6,10 +6,12 @@ from numpy.testing import assert_allclose
 
 from dqn_jax import networks
 from dqn_jax.acting import Actor
-from dqn_jax.networks.convolution import convolve, plain_convolve
+from dqn_jax.envs.spaces import Part, Spaces, Step
 from dqn_jax.networks.layers import NoisyDense
 from dqn_jax.networks.memory import MemoryGate
-from dqn_jax.spaces import Step
+from dqn_jax.settings import resolution
+from dqn_jax.speed.products import convolve, multiply, plain_convolve, plain_multiply
+from dqn_jax.training.assembly import build_actor
 
 KEY = jax.random.key(0)
 
@@ -19,12 +21,15 @@ def random(*shape):
 
 
 @pytest.mark.parametrize(
-    ("torso", "count"), [(networks.Nips2013(), 677_686), (networks.Nature2015(), 1_687_206)]
+    ("recipe", "torso", "count"),
+    [("nips2013", networks.Nips2013(), 677_686), ("nature2015", networks.Nature2015(), 1_687_206)],
 )
-def test_the_papers_networks_have_their_sizes(torso, count):
-    network = networks.QNetwork(torso, networks.PlainHead(6))
-    shapes = jax.eval_shape(network.init, KEY, None, jnp.zeros((1, 1, 84, 84, 4)), jnp.zeros((1, 1), bool))
+def test_the_recipes_build_the_papers_networks(recipe, torso, count):
+    spaces = Spaces((Part("image", (84, 84), "uint8", (), (0,), (255,)),), 6)
+    actor = build_actor(resolution.resolve({"env": "ALE/Pong", "recipe": recipe}), spaces, {})
+    shapes = jax.eval_shape(actor.init, KEY, spaces.blank_step(1))["params"]
     assert sum(leaf.size for leaf in jax.tree.leaves(shapes)) == count
+    assert jax.eval_shape(torso.init, KEY, jnp.zeros((1, 84, 84, 4)))["params"] == shapes["torso"]
 
 
 @pytest.mark.parametrize(
@@ -36,6 +41,7 @@ def test_the_papers_networks_have_their_sizes(torso, count):
         ((13, 11, 3), 5, 5, 4),
         ((11, 14, 16), 6, 2, 5),
         ((10, 9, 17), 4, 2, 8),
+        ((7, 9, 4), 3, 1, 6),
     ],
 )
 def test_the_quick_convolution_equals_the_plain_one(shape, side, stride, filters):
@@ -48,18 +54,24 @@ def test_the_quick_convolution_equals_the_plain_one(shape, side, stride, filters
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=2e-4), quick, plain)
 
 
-def test_a_bfloat16_convolution_rounds_once():
-    x, kernel = (jnp.asarray(a, jnp.bfloat16) for a in (random(8, 20, 20, 4), random(8, 8, 4, 16)))
+@pytest.mark.parametrize(
+    ("quick", "plain", "shapes", "stride"),
+    [
+        (convolve, plain_convolve, ((8, 20, 20, 4), (8, 8, 4, 16)), (4,)),
+        (multiply, plain_multiply, ((3, 8, 40), (40, 9)), ()),
+    ],
+)
+def test_bfloat16_rounds_only_what_is_multiplied(quick, plain, shapes, stride):
+    x, kernel = (jnp.asarray(random(*shape), jnp.bfloat16).astype(jnp.float32) for shape in shapes)
 
-    def value_and_kernel_gradient(way, x, kernel):
-        value, backward = jax.vjp(lambda k: way(x, k, 4), kernel)
-        return value, backward(jnp.ones_like(value))[0]
+    def value_and_gradients(way, dtype):
+        value, backward = jax.vjp(
+            lambda x, k: way(x, k, *stride, dtype), x + (dtype == "bfloat16") * 1e-4 * x, kernel
+        )
+        return value, backward(jnp.ones_like(value))
 
-    quick = value_and_kernel_gradient(convolve, x, kernel)
-    exact = value_and_kernel_gradient(plain_convolve, x.astype(jnp.float32), kernel.astype(jnp.float32))
-    for ours, theirs in zip(quick, exact, strict=True):
-        assert ours.dtype == jnp.bfloat16
-        assert_allclose(np.float32(ours), theirs, rtol=2**-8, atol=1e-4)
+    ours, exact = value_and_gradients(quick, "bfloat16"), value_and_gradients(plain, "float32")
+    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-4), ours, exact)
 
 
 def test_dueling_takes_the_mean_over_actions_only():
@@ -133,7 +145,7 @@ def test_noisy_layers_have_factorised_noise_of_the_stated_size():
 
 def test_the_frame_stack_is_zero_padded_and_cleared_by_first():
     actor = Actor(networks.QNetwork(lambda x: x, lambda x: x[..., None]), frame_stack=3)
-    carry = actor.blank_carry({}, Step(np.zeros(1, np.float32), None, None, None, None))
+    carry = actor.blank_carry({}, Step(np.zeros(1, np.float32), None, [True], None, None))
     seen = []
     for value, first in [(1, True), (2, False), (3, False), (4, False), (5, True)]:
         carry, q = actor.step({}, carry, np.array([value], np.float32), np.array([first]))

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from dqn_jax import recipes
+from dqn_jax.envs.spaces import Part, Spaces
 from dqn_jax.replay import Replay, Step, priorities
-from dqn_jax.spaces import Part, Spaces
-from dqn_jax.training.machine import replay_bytes
+from dqn_jax.settings import resolution
+from dqn_jax.training.assembly import build_algorithm
+from dqn_jax.training.machine import bytes_needed
 
 
 def play(rng, rows, envs):
@@ -28,7 +29,7 @@ def filled(replay, steps, zeros=np.zeros):
         replay.add if zeros is np.zeros else jax.jit(replay.add),
     )
     for step in steps:
-        ring = add(ring, step, step.obs % 7, memory_of(step))
+        ring = add(ring, step, step.obs % 7, memory_of(step), step.obs / 2)
     return ring
 
 
@@ -53,7 +54,7 @@ def test_every_sample_equals_a_plain_loop(seed):
     rng = np.random.default_rng(seed)
     envs, n, stack = map(int, rng.integers(1, 5, 3))
     length, exponent = [None, 1, 3][seed % 3], [None, 0.5][seed % 2]
-    replay = Replay(envs * int(rng.integers(14, 20)), envs, n, stack, length, exponent)
+    replay = Replay(envs * int(rng.integers(14, 20)), envs, n, stack, length, exponent, with_values=True)
     steps = play(rng, int(rng.integers(5, 90)), envs)
     ring = filled(replay, steps)
     batch, _ = replay.sample(ring, replay.random_bits(rng, 120))
@@ -64,6 +65,8 @@ def test_every_sample_equals_a_plain_loop(seed):
         rewards, terminated = plain_transition(steps, row, env, n)
         assert list(batch.rewards[time, index, :taken]) == rewards
         assert batch.terminated[time, index] == terminated
+        assert list(batch.values[time, index, :taken]) == [s.obs[env] / 2 for s in steps[row + 1 :][:taken]]
+        assert stack == 1 or list(batch.padding[time, index]) == list(batch.obs[time, index] == 0)
         assert batch.action[time, index] == steps[row].obs[env] % 7
         assert list(batch.obs[time, index]) == stack_when_acting(steps, row, env, stack)
         end = time + taken if length else 1
@@ -91,9 +94,9 @@ def test_the_ring_on_the_device_gives_the_same_batches(length, exponent):
 
 
 def test_a_million_atari_steps_fit_in_7_3_gb():
-    settings = recipes.resolve({"env": "ALE/Pong", "recipe": "nature2015"})
+    settings = resolution.resolve({"env": "ALE/Pong", "recipe": "nature2015"})
     spaces = Spaces((Part("image", (84, 84), "uint8", (), (0,), (255,)),), 6)
-    assert 7.056e9 < replay_bytes(settings, spaces, {}) < 7.1e9
+    assert 7.056e9 < bytes_needed(settings, spaces, build_algorithm(settings, spaces, {}))["replay"] < 7.1e9
 
 
 def test_prioritized_frequencies_and_weights_follow_the_errors():
@@ -118,3 +121,17 @@ def test_the_tree_stays_exact_over_two_million_updates():
     bits = rng.integers(2**32, size=(20_000, 3), dtype=np.uint32)
     bits[:2] = [[0], [2**32 - 1]]
     assert (priorities.draw_leaves(tree, bits)[1] > 0).all()
+
+
+@pytest.mark.parametrize(("length", "exponent"), [(None, None), (3, None), (3, 0.5)])
+def test_fresh_values_go_to_the_rows_that_they_are_of(length, exponent):
+    rng, replay = (
+        np.random.default_rng(0),
+        Replay(45, 3, 2, 1, length, exponent, with_values=True, with_next=False),
+    )
+    ring = filled(replay, play(rng, 50, 3))
+    batch, slots = replay.sample(ring, replay.random_bits(rng, 12, (2,)))
+    ring = replay.revalue(ring, slots, batch, -1.0 * batch.obs[..., 0])
+    changed = ring.value[:-1] != ring.step.obs[:-1] / 2
+    assert set(batch.obs[..., 0][batch.steps > 0]) <= set(ring.step.obs[:-1][changed])
+    assert_array_equal(ring.value[:-1][changed], -ring.step.obs[:-1][changed])

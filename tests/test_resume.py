@@ -4,6 +4,7 @@ import errno
 import gc
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import time
@@ -15,7 +16,8 @@ import pytest
 import dqn_jax
 from dqn_jax import TrainingError, UsageError
 from dqn_jax.runs import files
-from dqn_jax.training.host import HostDriver
+from dqn_jax.training import loop
+from dqn_jax.training.session import Session
 
 EVERYTHING = dict(
     agent="rainbow", network="memory_transformer", munchausen=True, target_tau=0.1, atoms=11, batch_size=16
@@ -37,6 +39,8 @@ def stop_at(step):
         ("CartPole-v1", {"driver": "compiled"}),
         ("CartPole-v1", {"driver": "compiled", **EVERYTHING}),
         ("CartPole-v1", {"driver": "host", **EVERYTHING}),
+        ("CartPole-v1", {"driver": "compiled", "agent": "pqn", "distribution": "iqn", "frame_stack": 2}),
+        (probes.CATCH, {"driver": "host"}),
         ("Taxi-v4", {"frame_stack": 2, "eval_max_steps": 20}),
         (
             "Pong",
@@ -56,7 +60,7 @@ def test_stopping_and_continuing_changes_nothing(train, env, options):
     for step in (100, 450, 700):
         cut = train(env, out="cut", callback=stop_at(step), log_period=50, checkpoint_period=130, **options)
         assert cut.status == "unfinished" and step <= cut.summary["steps"] < step + 8
-    assert outcome(dqn_jax.train(out="cut", quiet=True)) == outcome(whole)
+    assert outcome(train(env, out="cut", **options)) == outcome(whole)
 
 
 def test_evaluation_subprocesses_and_the_replays_place_change_nothing(train):
@@ -74,29 +78,38 @@ def test_seeds_equal_single_runs(train):
     assert [outcome(run) for run in dqn_jax.train(out="many", quiet=True)] == list(map(outcome, runs))
 
 
-def test_a_run_is_extended_or_refused_with_the_reason(train):
+def test_an_extended_run_equals_the_longer_one(train):
     options = dict(driver="compiled", final_rate_fraction=0.5, decay_steps=1200, epsilon_steps=500)
     train("CartPole-v1", out="short", **options)
-    assert outcome(train("CartPole-v1", out="short", steps=2400)) == outcome(
+    assert outcome(train("CartPole-v1", out="short", steps=2400, **options)) == outcome(
         train("CartPole-v1", steps=2400, **options)
     )
-    decayed = train("CartPole-v1", driver="compiled")
-    assert not (decayed.path / "checkpoint").exists()
-    with pytest.raises(UsageError, match="learning rate is 0"):
-        train("CartPole-v1", out=decayed, steps=2400)
+
+
+@pytest.mark.parametrize("small_replay_bytes", [1e9, 0])
+def test_a_default_run_goes_on_learning_with_or_without_its_replay(train, monkeypatch, small_replay_bytes):
+    monkeypatch.setattr(loop, "_SMALL_REPLAY_BYTES", small_replay_bytes)
+    short = train("CartPole-v1", driver="compiled", out="run")
+    before = outcome(short)
+    assert (short.path / "checkpoint").exists() == (small_replay_bytes > 0)
+    shutil.copytree("run", "cut")
+    whole = dqn_jax.train(out="run", steps=8000, quiet=True)
+    assert whole.summary["eval_return"] > 100 and outcome(whole)[1].startswith(before[1])
+    dqn_jax.train(out="cut", steps=8000, log_period=100, callback=stop_at(1300), quiet=True)
+    assert outcome(dqn_jax.train(out="cut", quiet=True)) == outcome(whole)
 
 
 def test_nothing_is_overwritten(train, tmp_path):
     before = outcome(run := train("CartPole-v1", driver="compiled"))
     for change in ({"gamma": 0.5}, {"agent": "ddqn"}, {"seed": 1}, {"steps": 800}):
         with pytest.raises(UsageError, match=f"with {next(iter(change))}="):
-            train("CartPole-v1", out=run, **change)
-    assert outcome(train("CartPole-v1", out=run)) == before
+            train("CartPole-v1", driver="compiled", out=run, **change)
+    assert outcome(train("CartPole-v1", driver="compiled", out=run)) == before
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(UsageError, match="not empty"):
         train("CartPole-v1", out=tmp_path)
     with filelock.FileLock(run.path / ".lock"), pytest.raises(UsageError, match="in use"):
-        train("CartPole-v1", out=run)
+        dqn_jax.train(out=run)
 
 
 def test_an_unrepeatable_environment_starts_new_episodes(train, capsys):
@@ -133,7 +146,7 @@ def test_a_full_disk_loses_nothing_saved(train, monkeypatch):
         patch.setattr(files, "write_atomically", until_full)
         train("CartPole-v1", out="run", **options)
     assert dqn_jax.Run("run").status == "failed"
-    assert outcome(train("CartPole-v1", out="run")) == outcome(train("CartPole-v1", **options))
+    assert outcome(dqn_jax.train(out="run")) == outcome(train("CartPole-v1", **options))
 
 
 @pytest.mark.parametrize("what", ["reward", "observation"])
@@ -172,7 +185,9 @@ def test_signals_and_kills_leave_the_result_unchanged(tmp_path):
 
 
 def test_seeds_spread_over_devices(tmp_path, train):
-    environment = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    environment = os.environ | {
+        "XLA_FLAGS": os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=2"
+    }
     flags = [
         "--steps=1200",
         "--learning_starts=200",
@@ -211,7 +226,7 @@ def test_an_error_in_a_callback_saves_the_run(train, capsys):
 
 def test_a_finished_run_frees_its_replay_at_once(train):
     def drivers():
-        return sum(type(thing) is HostDriver for thing in gc.get_objects())
+        return sum(type(thing) is Session for thing in gc.get_objects())
 
     gc.collect()
     gc.disable()

@@ -1,23 +1,19 @@
 import dataclasses
-import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from probes import command
 
-from dqn_jax import TrainingError, UsageError, recipes
+import dqn_jax
+from dqn_jax import TrainingError, UsageError
 from dqn_jax.analysis import tables
 from dqn_jax.errors import Interrupted
-from dqn_jax.studies import pole_angles, pole_claims, runner, values
-from dqn_jax.studies.benchmark import race
-from dqn_jax.studies.benchmark.peers import Peers
-from experiments import reproduce
-
-EXAMPLES = Path(__file__).parents[1] / "docs/examples"
+from dqn_jax.settings import resolution
+from experiments.benchmark import race
+from experiments.benchmark.peers import Peers
+from experiments.reproduce import __main__ as reproduce
+from experiments.reproduce import pole_angles, pole_claims, runner, values
 
 
 def seeds(**rms_by_agent):
@@ -45,6 +41,15 @@ def test_verdicts(ours, verdict):
     )
 
 
+def test_every_claim_can_be_reproduced_and_refuted():
+    for claim in pole_claims.CLAIMS.values():
+        for verdict, (low, high) in (("reproduced", (0, 1e6)), ("not reproduced", (1e6, 0))):
+            rows = {agent: {"agent": agent, "score": 500} for agent in pole_angles.AGENTS}
+            for statistic, smaller, larger in claim:
+                rows.get(smaller, {})[statistic], rows.get(larger, {})[statistic] = low, high
+            assert pole_claims.verdict(claim, list(rows.values()) * 3) == verdict
+
+
 def test_settling_is_the_last_unsettled_window():
     angles = np.array([0.2, 0, 0, 0.2, 0, 0, 0, 0])
     assert pole_claims.steps_to_settle(10 * np.arange(8), angles, window=2) == 40
@@ -53,7 +58,9 @@ def test_settling_is_the_last_unsettled_window():
 @pytest.mark.parametrize("condition", pole_angles.CONDITIONS)
 def test_the_agents_of_the_study_differ_only_by_name(condition):
     given = {"env": "CartPole-v1", "learning_rate": 1e-3, **pole_angles.CONDITIONS[condition][0]}
-    resolved = [dataclasses.asdict(recipes.resolve(given | {"agent": agent})) for agent in pole_angles.AGENTS]
+    resolved = [
+        dataclasses.asdict(resolution.resolve(given | {"agent": agent})) for agent in pole_angles.AGENTS
+    ]
     differing = {name for name in resolved[0] if len({str(s[name]) for s in resolved}) > 1}
     assert differing <= {"agent", "target", "dueling", "network", "frame_stack"}
 
@@ -66,7 +73,10 @@ def test_discounted_returns_stop_at_terminals_and_leave_out_cut_tails():
 
 def test_the_pole_study_from_pixels_to_verdicts(tmp_path):
     printed = command("reproduce", "--study=pole_angles", "--quick", "--only=pixels", f"--out={tmp_path}")
-    assert printed.count("undecided") == len(pole_claims.CLAIMS)
+    (mtqn,) = [row for row in tables.read_csv(tmp_path / "pixels_seeds.csv") if row["agent"] == "mtqn"]
+    angles = dqn_jax.Run(tmp_path / "runs/pixels/mtqn/seed_0").table("pole_evaluation")["angle"]
+    assert mtqn["rms_angle"] == pytest.approx(np.sqrt(np.mean(angles**2)))
+    assert all(claim in printed for claim in pole_claims.CLAIMS)
     assert len(list(tmp_path.glob("pixels_*.png"))) == 5
     sizes = [row["parameters"] for row in tables.read_csv(tmp_path / "pixels_seeds.csv")]
     assert len(sizes) == 4 and max(sizes) < 2 * min(sizes)
@@ -97,7 +107,7 @@ def test_the_benchmark_takes_ratios_within_rounds_and_checks_the_work(tmp_path):
 
 def test_a_short_trial_never_passes_for_the_whole_study(tmp_path):
     runner.train_seeds(tmp_path, 1, env="CartPole-v1", steps=8, eval_episodes=0)
-    with pytest.raises(UsageError, match="has steps=8, not 150000"):
+    with pytest.raises(UsageError, match="with steps=8: give that again"):
         runner.train_seeds(tmp_path, 2, env="CartPole-v1", eval_episodes=0)
 
 
@@ -109,21 +119,3 @@ def test_an_interrupted_study_continues_from_its_own_folder(tmp_path, monkeypatc
     with pytest.raises(Interrupted) as stopped:
         reproduce.main("overestimation", str(tmp_path))
     assert stopped.value.out == tmp_path
-
-
-def example(name, folder):
-    return subprocess.run(
-        [sys.executable, EXAMPLES / name], cwd=folder, capture_output=True, text=True, check=True
-    ).stdout
-
-
-def test_the_plain_dqn_example_learns(tmp_path):
-    assert int(example("plain_dqn.py", tmp_path).split()[-1]) > 150  # random play scores 22
-
-
-def test_the_own_idea_example_compares_three_agents(tmp_path):
-    assert re.search(r"log_cosh.*0, 1, 2, 3, 4, 5, 6, 7, 8, 9", example("own_idea.py", tmp_path))
-    rows = tables.read_csv(tmp_path / "runs/corridor_report/table.csv")
-    assert len(rows) == 3 and all(
-        -13 < row["median"] < -10 for row in rows
-    )  # the best policy takes 11.1 steps

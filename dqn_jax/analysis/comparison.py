@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from dqn_jax import config
 from dqn_jax.analysis import curves, published, statistics, tables
 from dqn_jax.analysis.groups import Group, find_runs, group_runs
 from dqn_jax.errors import UsageError
+from dqn_jax.runs.files import claim, write_output
 from dqn_jax.runs.folder import FAILURE
+from dqn_jax.settings import recipes
 
 _ENOUGH_SEEDS = 5
 
@@ -126,13 +127,14 @@ def _warnings(groups: list[Group]) -> Iterable[str]:
         for run in (run for run in group.runs if run not in group.scored):
             state = "was not evaluated" if run.status == "finished" else "is unfinished"
             if run.status == "failed":
-                state = f"failed ({(run.path / FAILURE).read_text().strip()})"
+                reason = (run.path / FAILURE).read_text("utf-8", "replace").partition("\n")[0]
+                state = f"failed ({reason})"
             yield f"Seed {run.settings.seed} of {group.label} {state} and is left out: {run.path}"
     few = sum(0 < len(group.scores) < _ENOUGH_SEEDS for group in groups)
     if few:
         yield f"Too few seeds: {few} of {len(groups)} groups have under {_ENOUGH_SEEDS} for a sound interval."
     for task in dict.fromkeys(group.task for group in groups):
-        protocols = {config.protocol(run.settings) for g in groups if g.task == task for run in g.scored}
+        protocols = {recipes.protocol(run.settings) for g in groups if g.task == task for run in g.scored}
         if len(protocols) > 1:
             yield f"Protocols differ on {task}, so its scores may not compare: " + " versus ".join(
                 sorted(protocols)
@@ -140,13 +142,17 @@ def _warnings(groups: list[Group]) -> Iterable[str]:
 
 
 def _write(comparison: Comparison, groups: list[Group], out: Path) -> None:
-    out.mkdir(parents=True, exist_ok=True)
-    (out / "table.md").write_text(str(comparison), encoding="utf-8")
+    optional = {
+        f"{name}.csv": getattr(comparison, name) for name in ("differences", "aggregates", "improvements")
+    }
+    always = ("table.md", "table.csv", "curves_by_steps.png", "curves_by_minutes.png")
+    claim(out, [*always, *(name for name, rows in optional.items() if rows)])
+    tables.write_text(out / "table.md", str(comparison))
     tables.write_csv(out / "table.csv", comparison.scores)
-    for name in ("differences", "aggregates", "improvements"):
-        if rows := getattr(comparison, name):
-            tables.write_csv(out / f"{name}.csv", rows)
+    for name, rows in optional.items():
+        if rows:
+            tables.write_csv(out / name, rows)
         else:  # an earlier comparison's would mislead
-            (out / f"{name}.csv").unlink(missing_ok=True)
+            write_output(out / name, None)
     curves.draw_learning_curves(groups, out / "curves_by_steps.png", by_minutes=False)
     curves.draw_learning_curves(groups, out / "curves_by_minutes.png", by_minutes=True)

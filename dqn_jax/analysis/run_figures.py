@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from dqn_jax.agents import label
 from dqn_jax.runs.folder import Run
+from dqn_jax.settings.agents import label
 
 _MOST_DOTS = 2_000
 
 
 def draw_all(run: Run) -> None:
-    title = f"{label(run.settings)} on {run.settings.env}, seed {run.settings.seed}"
+    title = f"{label(run.settings)} on {run.settings.env.removeprefix('own:')}, seed {run.settings.seed}"
     drawings: dict[str, Any] = {"curve.png": _draw_curves}
-    if run.settings.is_cartpole:
+    if (run.path / "pole_training.csv").exists():
         drawings["pole_angles.png"] = _draw_pole
     for name, draw in drawings.items():
         # Fixed margins: a layout engine would double the time that this takes.

@@ -1,12 +1,14 @@
 """Tables in Markdown and CSV, in which users' text stays text."""
 
 import csv
+import io
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from dqn_jax.analysis.statistics import Estimate, show_number
+from dqn_jax.runs.files import write_output
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -38,10 +40,14 @@ def write_csv(path: Path, rows: Rows) -> None:
             else:
                 cells[name] = " ".join(map(_cell, value)) if isinstance(value, list) else _cell(value)
         flat.append(cells)
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, flat[0] if flat else (), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(flat)
+    writer = csv.DictWriter(text := io.StringIO(), flat[0] if flat else (), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(flat)
+    write_text(path, text.getvalue())
+
+
+def write_text(path: Path, text: str) -> None:
+    write_output(path, text.encode())
 
 
 def read_csv(path: Path) -> list[dict[str, Any]]:
@@ -50,7 +56,7 @@ def read_csv(path: Path) -> list[dict[str, Any]]:
     def value(text: str) -> Any:
         return float(text or "nan") if re.fullmatch(r"(-?[\d.]+(e[+-]?\d+)?)?", text) else text
 
-    with path.open(newline="", encoding="utf-8") as file:
+    with path.open(newline="", encoding="utf-8-sig") as file:
         return [{name: value(text) for name, text in row.items()} for row in csv.DictReader(file)]
 
 

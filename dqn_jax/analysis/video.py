@@ -1,5 +1,8 @@
 """A film of a policy playing, with its Q-values drawn beside the game."""
 
+import contextlib
+import dataclasses
+import os
 from pathlib import Path
 from typing import Any
 
@@ -7,11 +10,35 @@ import gymnasium
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from dqn_jax.envs.gym import as_reward
 from dqn_jax.errors import UsageError
-from dqn_jax.policy import Policy
+from dqn_jax.policy import Policy, env_of, load
+from dqn_jax.runs.folder import Run
+from dqn_jax.settings import parsing
 
 _HEIGHT, _PANEL_WIDTH = 320, 240  # video encoders want multiples of 16
 _MOST_BARS = 18
+
+
+def film(
+    run: str | os.PathLike,
+    path: str | os.PathLike,
+    steps: int = 2000,
+    *,
+    seed: int | None = None,
+    epsilon: float | None = None,
+    torso: Any = None,
+    agent: Any = None,
+    **task: Any,
+) -> int:
+    """Films a run's policy where it is scored. `env`, `eval_env` and `wrappers` are as for `evaluate`."""
+    run, path = Run(run), Path(path).expanduser()
+    if path.suffix.lower() not in (".mp4", ".gif"):
+        raise UsageError(f"the video must end in .mp4 or .gif: {path}")
+    s = dataclasses.replace(run.settings, **parsing.parse({"seed": seed, "eval_epsilon": epsilon}))
+    policy = load(run, torso=torso, agent=agent)
+    with contextlib.closing(env_of(run, task, "rgb_array", scoring=True)) as env:
+        return record(policy, env, path, steps, s.seed, s.eval_epsilon)
 
 
 def record(
@@ -22,31 +49,40 @@ def record(
         import imageio.v2 as imageio
     except ImportError as error:
         raise UsageError("video needs the `video` extra: pip install 'imageio[ffmpeg]' pygame-ce") from error
-    if env.render_mode != "rgb_array":
-        raise UsageError("video needs an environment with render_mode='rgb_array'")
     fps = env.metadata.get("render_fps", 30)
     timing = {"duration": 1000 / fps, "loop": 0} if path.suffix.lower() == ".gif" else {"fps": fps}
-    names = getattr(env.unwrapped, "action_names", None)
-    names = names or [f"action {policy.spaces.first_action + i}" for i in range(policy.spaces.num_actions)]
+    spaces, names = policy.spaces, getattr(env.unwrapped, "action_names", None)
+    names = names or [f"action {action}" for action in spaces.actions]
     rng, font = np.random.default_rng(seed), ImageFont.load_default(13)
 
     obs, info = env.reset(seed=seed)
     policy.reset()
     score, frames, over = 0.0, 0, False
+    _screen(env)  # before the file is opened
     with imageio.get_writer(path.resolve(), **timing) as writer:
         while frames < steps and not over:
-            q, mask = policy.q_values(obs), info.get("action_mask")
-            action = policy.act(obs, action_mask=mask)
-            if rng.random() < epsilon:
-                action = policy.spaces.first_action + int(
-                    rng.choice(np.flatnonzero(policy.spaces.allowed(mask)))
-                )
-            writer.append_data(
-                _frame(env.render(), q, action - policy.spaces.first_action, names, score, font)
+            q, allowed = policy.q_values(obs), spaces.allowed(info.get("action_mask"))
+            policy.act(obs)  # advances its memory
+            explores = rng.random() < epsilon
+            chosen = int(
+                rng.choice(np.flatnonzero(allowed)) if explores else np.where(allowed, q, -np.inf).argmax()
             )
-            obs, reward, terminated, truncated, info = env.step(action)
-            score, frames, over = score + float(reward), frames + 1, terminated or truncated
+            writer.append_data(_frame(_screen(env), q, chosen, names, score, font))
+            obs, reward, terminated, truncated, info = env.step(spaces.action(chosen))
+            score, frames, over = score + as_reward(reward), frames + 1, terminated or truncated
     return frames
+
+
+def _screen(env: gymnasium.Env) -> np.ndarray:
+    try:
+        screen: Any = env.render()
+    except NotImplementedError:
+        screen = None
+    if np.ndim(screen) not in (2, 3):
+        raise UsageError(
+            "video needs an environment whose `render` returns a picture under render_mode='rgb_array'"
+        )
+    return np.asarray(screen, np.uint8)
 
 
 def _frame(screen: Any, q: np.ndarray, chosen: int, names: list[str], score: float, font: Any) -> np.ndarray:
@@ -59,11 +95,11 @@ def _frame(screen: Any, q: np.ndarray, chosen: int, names: list[str], score: flo
     pitch = min((_HEIGHT - 30) // len(shown), 32)
     for row, action in enumerate(shown):
         top = 30 + row * pitch
-        share = 0.1 + 0.9 * (q[action] - q.min()) / max(np.ptp(q), 1e-9)  # bars span the worst to the best
+        share = 0.1 + 0.9 * (q[action] - q.min()) / (np.ptp(q) or 1)  # bars span the worst to the best
         colour = "#ffb45a" if action == chosen else "#c6dbef"
         draw.rectangle((left, top, left + share * (_PANEL_WIDTH - 16), top + pitch - 3), colour)
         draw.text((left + 3, top + pitch / 2 - 1), names[action], "black", font, anchor="lm")
         draw.text(
-            (left + _PANEL_WIDTH - 20, top + pitch / 2 - 1), f"{q[action]:.2f}", "black", font, anchor="rm"
+            (left + _PANEL_WIDTH - 20, top + pitch / 2 - 1), f"{q[action]:.4g}", "black", font, anchor="rm"
         )
     return np.asarray(canvas)

@@ -1,1 +1,1 @@
-"""Batches of environments that can be brought back exactly: Gymnasium's, Atari, and a JAX CartPole."""
+"""Environments: their spaces, and batches of them that can be brought back exactly."""

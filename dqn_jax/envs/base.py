@@ -1,10 +1,11 @@
 """What drivers and evaluation need from a batch of environments."""
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from dqn_jax.spaces import Step
+from dqn_jax.envs.spaces import Step
 
 # Independent random streams of one seed.
 TRAIN, EVALUATE, HELD_OUT, EXPLORE, SAMPLE, NETWORK, SHARED_STARTS = range(7)
@@ -15,38 +16,58 @@ def derive_seed(*numbers: int) -> int:
     return int(np.random.SeedSequence(numbers).generate_state(1)[0] >> 1)
 
 
+class Trace(NamedTuple):
+    """Numbers that are recorded at each step, whatever the agent sees."""
+
+    name: str
+    columns: tuple[str, ...]
+    of_env: Callable[[Any], Any]  # of a Gymnasium environment
+    of_state: Callable[[Any], Any]  # of its JAX twin's state
+
+
 class Envs(Protocol):
     """Environments in lockstep. After a `last` step, the next action only starts a new episode."""
 
-    num_envs: int
+    traces: Any  # [envs, columns] as of the latest step, if the task has a Trace
 
-    def reset(self) -> Step: ...
+    def receive(self) -> Step:
+        """What the actions that were sent led to. At first: the starts of episodes."""
 
-    def send(self, actions: np.ndarray) -> None:
+    def send(self, actions: Any) -> None:
         """Starts a step, which may run in the background. Actions count from 0."""
 
-    def receive(self) -> Step: ...
-
     def history(self) -> dict[str, np.ndarray]:
-        """Each environment's latest seed and its actions since then: enough to bring it back."""
+        """Enough to bring the environments back to the latest step received. Works after a failure too."""
 
     def restore(self, history: dict[str, np.ndarray], expected: Step) -> np.ndarray:
-        """Replays a history, in place of `reset`. Marks those that came out differently, and ends them."""
+        """Brings new environments back. Marks those that came out differently, and ends their episodes."""
 
     def close(self) -> None: ...
 
 
-def pack_history(seedings: list[int], actions: list[list[int]]) -> dict[str, np.ndarray]:
-    return {
-        "seedings": np.array(seedings, np.int64),
-        "lengths": np.array([len(log) for log in actions], np.int64),
-        "actions": np.concatenate([np.array(log, np.int32) for log in actions]),
-    }
+class Logbook:
+    """How often each environment was seeded, and its actions since: that brings back one that cannot be saved."""
 
+    def __init__(self, num_envs: int) -> None:
+        self.seedings = [0] * num_envs
+        self.actions: list[list[int]] = [[] for _ in range(num_envs)]
 
-def unpack_history(history: dict[str, np.ndarray]) -> tuple[list[int], list[list[int]]]:
-    logs = np.split(history["actions"], history["lengths"].cumsum()[:-1])
-    return history["seedings"].tolist(), [log.tolist() for log in logs]
+    def packed(self) -> dict[str, np.ndarray]:
+        return {
+            "seedings": np.array(self.seedings, np.int64),
+            "lengths": np.array([len(log) for log in self.actions], np.int64),
+            "actions": np.concatenate([np.array(log, np.int32) for log in self.actions]),
+        }
+
+    def unpack(self, history: dict[str, np.ndarray]) -> None:
+        self.seedings = history["seedings"].tolist()
+        self.actions = [
+            log.tolist() for log in np.split(history["actions"], history["lengths"].cumsum()[:-1])
+        ]
+
+    def turn_page(self, index: int) -> None:
+        self.seedings[index] += 1
+        self.actions[index] = []
 
 
 def differs(step: Step, expected: Step) -> np.ndarray:

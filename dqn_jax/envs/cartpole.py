@@ -1,22 +1,39 @@
-"""CartPole-v1 as pure JAX functions, and the three views of it that an agent may get."""
+"""CartPole-v1 as pure JAX functions, the three views of it that an agent may get, and its pole's trace."""
 
-from typing import Any, NamedTuple
+import functools
+from typing import Any
 
 import gymnasium
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dqn_jax.spaces import Step
+from dqn_jax.envs.base import Trace
+from dqn_jax.envs.jax_env import Dynamics, JaxEnv
 
 GRAVITY, CART_MASS, POLE_MASS, HALF_POLE, FORCE, SECONDS_PER_STEP = 9.8, 1.0, 0.1, 0.5, 10.0, 0.02
 MAX_POSITION, MAX_ANGLE, MAX_STEPS = 2.4, np.radians(12), 500
 HEIGHT, WIDTH = 16, 24
+POLE = Trace(
+    "pole", ("position", "angle"), lambda env: env.unwrapped.state[::2], lambda physics: physics[::2]
+)
 
 
-class CartPoles(NamedTuple):
-    physics: Any  # [envs, 4]: position, velocity, angle, angular velocity
-    time: Any  # [envs], steps since the episode's start
+@functools.cache
+def dynamics(obs: str) -> Dynamics:
+    """The state is position, velocity, angle and angular velocity."""
+
+    def reset(key: Array) -> tuple[Array, Array]:
+        physics = jax.random.uniform(key, (4,), minval=-0.05, maxval=0.05)
+        return physics, view(physics, obs)
+
+    def step(physics: Array, action: Array, key: Array) -> Any:
+        physics = move(physics, action)
+        fallen = (jnp.abs(physics[0]) > MAX_POSITION) | (jnp.abs(physics[2]) > MAX_ANGLE)
+        return physics, view(physics, obs), 1.0, fallen, False
+
+    return Dynamics.of(JaxEnv(reset, step, 2, MAX_STEPS, name="CartPole-v1"), POLE.of_state)
 
 
 def move(physics: Array, action: Array) -> Array:
@@ -27,19 +44,6 @@ def move(physics: Array, action: Array) -> Array:
     angular = (GRAVITY * sin - cos * push) / (HALF_POLE * (4 / 3 - POLE_MASS * cos**2 / mass))
     linear = push - POLE_MASS * HALF_POLE * angular * cos / mass
     return physics + SECONDS_PER_STEP * jnp.stack([velocity, linear, spin, angular], axis=-1)
-
-
-def advance(
-    poles: CartPoles, restart: Array, action: Array, uniform: Array, obs: str
-) -> tuple[CartPoles, Step]:
-    """Steps every cart, or where `restart` is set begins an episode from `uniform` [envs, 4]."""
-    physics = jnp.where(restart[:, None], 0.1 * uniform - 0.05, move(poles.physics, action))
-    time = jnp.where(restart, 0, poles.time + 1)
-    fallen = (jnp.abs(physics[:, 0]) > MAX_POSITION) | (jnp.abs(physics[:, 2]) > MAX_ANGLE)
-    reward = jnp.where(restart, 0.0, 1.0).astype(jnp.float32)
-    return CartPoles(physics, time), Step(
-        (view(physics, obs),), reward, restart, fallen | (time >= MAX_STEPS), fallen
-    )
 
 
 def view(physics: Any, obs: str) -> Any:

@@ -1,150 +1,190 @@
 """Any Gymnasium environment with discrete actions, in this process or in subprocesses."""
 
-import dataclasses
+import contextlib
 import functools
 import math
-import os
-import signal
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
-from dqn_jax.envs.base import derive_seed, differs, pack_history, unpack_history
+from dqn_jax.envs.base import Logbook, Trace, derive_seed, differs
+from dqn_jax.envs.spaces import Spaces, Step
+from dqn_jax.envs.workers import Local, Worker
 from dqn_jax.errors import UsageError
-from dqn_jax.spaces import Spaces, Step
 
 
-def probe_spaces(make: Callable[[], gymnasium.Env]) -> Spaces:
-    """An environment's spaces, and whether its first steps come with an `action_mask`."""
-    with make() as env:
-        spaces = Spaces.from_gymnasium(env.observation_space, env.action_space)
-        masked = "action_mask" in env.reset(seed=0)[1] or "action_mask" in env.step(spaces.first_action)[4]
-    return dataclasses.replace(spaces, masked=masked)
+class Rules(NamedTuple):
+    """How a batch plays its environments."""
+
+    trace: Trace | None = None
+    life_loss_terminal: bool = False
+    reseed_after: int = 0  # steps; 0 gives each episode its own seed, and more suits a slow seeding
 
 
-class Player(gymnasium.Wrapper):
-    """One environment of a batch. Every episode has its own seed, so its actions alone bring it back."""
+def mask_of(env: gymnasium.Env, spaces: Spaces, obs: Any, info: Any) -> Any:
+    """The environment's action mask as it gives it, or None."""
+    if spaces.mask_source == "method":
+        return env.get_wrapper_attr("action_masks")()
+    return obs["action_mask"] if spaces.mask_source == "observation" else info.get("action_mask")
 
-    def __init__(
-        self, make: Callable[[], gymnasium.Env], spaces: Spaces, seed: tuple[int, ...], index: int, owner: int
-    ) -> None:
-        if os.getpid() != owner:  # the owning process saves the run, and then closes this one
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        super().__init__(make())
-        self.spaces, self.stream, self.index = spaces, seed, index
-        self.episode, self.ended = -1, True
-        self.actions: list[int] = []
 
-    def advance(self, actions: list[int]) -> tuple[Any, ...]:
-        """Takes this environment's entry of `actions`, and returns one row of a Step."""
-        first = self.ended
+class MaskInInfo(gymnasium.Wrapper):
+    """Shows the mask as `info["action_mask"]`, wherever the environment keeps it."""
+
+    def __init__(self, env: gymnasium.Env, spaces: Spaces) -> None:
+        super().__init__(env)
+        self.spaces = spaces
+
+    def reset(self, **options: Any) -> Any:
+        return self._with_mask(*self.env.reset(**options))
+
+    def step(self, action: Any) -> Any:
+        return self._with_mask(*self.env.step(action))
+
+    def _with_mask(self, obs: Any, *rest: Any) -> Any:
+        mask = self.spaces.allowed(mask_of(self.env, self.spaces, obs, rest[-1]))
+        return obs, *rest[:-1], rest[-1] | {"action_mask": mask}
+
+
+def checked(result: Any, method: str) -> Any:
+    """What `reset` or `step` returned, if that is what Gymnasium asks for."""
+    wanted = (
+        ("observation", "info")
+        if method == "reset"
+        else ("observation", "reward", "terminated", "truncated", "info")
+    )
+    if not isinstance(result, tuple | list) or len(result) != len(wanted) or not isinstance(result[-1], dict):
+        raise UsageError(
+            f"the environment's `{method}` must return ({', '.join(wanted)}), where info is a dict"
+        )
+    return result
+
+
+class Player:
+    """One environment of a batch. Each move gives one row of a Step, and the trace."""
+
+    def __init__(self, env: gymnasium.Env, spaces: Spaces, rules: Rules) -> None:
+        self.env, self.spaces, self.rules = env, spaces, rules
+        self.ended, self.lives = True, 0
+
+    def play(self, action: int, seed: int | None = None) -> tuple[Any, ...]:
+        """Takes the action; or starts an episode, if the last one has ended or a seed is given."""
+        spaces, first = self.spaces, self.ended or seed is not None
         if first:
-            self.episode += 1
-            self.actions = []
-            obs, info = self.env.reset(seed=derive_seed(*self.stream, self.index, self.episode))
+            obs, info = checked(self.env.reset(seed=seed), "reset")
             reward, terminated, truncated = 0.0, False, False
         else:
-            self.actions.append(actions[self.index])
-            obs, paid, terminated, truncated, info = self.env.step(
-                self.spaces.first_action + self.actions[-1]
-            )
-            reward = paid.item() if isinstance(paid, np.ndarray) else float(paid)
+            obs, reward, terminated, truncated, info = checked(self.env.step(spaces.action(action)), "step")
         self.ended = bool(terminated or truncated)
-        mask = None
-        if self.spaces.masked:
-            mask = self.spaces.allowed(info.get("action_mask"))
-        elif "action_mask" in info:
+        if self.rules.life_loss_terminal:
+            before, self.lives = self.lives, info.get("lives", 0)
+            terminated = terminated or (self.lives < before and not first)
+        mask = spaces.allowed(mask_of(self.env, spaces, obs, info)) if spaces.masked else None
+        if not spaces.masked and "action_mask" in info:
             raise UsageError("the environment gave an action_mask only late: give one from `reset` on")
-        return self.spaces.split(obs), reward, first, self.ended, bool(terminated), mask
+        parts = [np.array(part.within(obs)) for part in spaces.parts]  # copies: environments may reuse arrays
+        trace = self.rules.trace and self.rules.trace.of_env(self.env)
+        return parts, as_reward(reward), first, self.ended, bool(terminated), mask, trace
 
-    def record(self) -> tuple[int, list[int]]:
-        return self.episode, self.actions
-
-    def replay(self, episodes: list[int], logs: list[list[int]]) -> tuple[Any, ...]:
-        self.episode, self.ended = episodes[self.index] - 1, True
-        row = self.advance([])
-        for action in logs[self.index]:
-            if self.ended:  # it has gone another way, which no real step looks like
+    def replay(self, seed: int, actions: list[int]) -> tuple[Any, ...]:
+        row = self.play(0, seed)
+        for action in actions:
+            if (
+                self.ended and not self.rules.reseed_after
+            ):  # it has gone another way, which no real step looks like
                 return row[0], math.nan, *row[2:]
-            row = self.advance([action] * (self.index + 1))
+            row = self.play(action)
         return row
 
-    def pole(self) -> tuple[float, float]:
-        """A CartPole's position and angle, whatever the agent sees of it."""
-        state = self.unwrapped.state  # type: ignore[attr-defined]
-        return state[0], state[2]
+    def close(self) -> None:
+        self.env.close()
 
-    def abandon(self, which: list[bool]) -> None:
-        self.ended |= which[self.index]
+
+def as_reward(paid: Any) -> float:
+    try:
+        return paid if type(paid) is float else float(np.asarray(paid).item())
+    except (TypeError, ValueError):
+        raise UsageError(f"the environment's reward must be one number, not {paid!r}") from None
+
+
+def stack(spaces: Spaces, rows: Any) -> tuple[Step, Any]:
+    """Players' rows as a Step, and their traces."""
+    obs, reward, first, last, terminated, mask, traces = zip(*rows, strict=True)
+    arrays = tuple(
+        part.as_stored(values) for part, values in zip(spaces.parts, zip(*obs, strict=True), strict=True)
+    )
+    masks = np.array(mask) if spaces.masked else None
+    return Step(
+        arrays, np.array(reward, np.float32), np.array(first), np.array(last), np.array(terminated), masks
+    ), traces
+
+
+def _new_player(make: Callable[[], gymnasium.Env], spaces: Spaces, rules: Rules) -> Player:
+    return Player(make(), spaces, rules)
 
 
 class GymEnvs:
-    """A batch of Players."""
+    """A batch of Players. All that brings them back is kept here, so it outlives a worker."""
 
     def __init__(
         self,
         make: Callable[[], gymnasium.Env],
         spaces: Spaces,
+        rules: Rules,
         num_envs: int,
-        seed: tuple[int, ...],
+        stream: tuple[int, ...],
         subprocesses: bool = False,
     ) -> None:
-        self.num_envs = num_envs
-        self.workers: Any = None
-        self.players: list[Player] = []
-        makers = [functools.partial(Player, make, spaces, seed, i, os.getpid()) for i in range(num_envs)]
-        if subprocesses:
-            # Forking, the default, can deadlock once JAX has started its threads.
-            self.workers = gymnasium.vector.AsyncVectorEnv(makers, shared_memory=False, context="spawn")
-        else:
-            self.players = [maker() for maker in makers]
-            if len({id(player.unwrapped) for player in self.players}) < num_envs:
-                raise UsageError("the env function must make a new environment on each call")
-        self.actions: list[int] = []
+        self.spaces, self.stream, self.reseed_after = spaces, stream, rules.reseed_after
+        self.logbook, self.traces = Logbook(num_envs), None
+        self.logbook.seedings = [-1] * num_envs
+        self.due = [True] * num_envs  # for a new seed
+        build = functools.partial(_new_player, make, spaces, rules)
+        with contextlib.ExitStack() as self.open:
+            self.players = [
+                self.open.enter_context(contextlib.closing((Worker if subprocesses else Local)(build)))
+                for _ in range(num_envs)
+            ]
+            self.open = self.open.pop_all()
+        self.actions: list[int] | None = None
 
-    def reset(self) -> Step:
-        return _stack(self._call("advance", []))
-
-    def send(self, actions: np.ndarray) -> None:
-        self.actions = actions.tolist()
-        if self.workers:
-            self.workers.call_async("advance", self.actions)
+    def send(self, actions: Any) -> None:
+        self.actions = np.asarray(actions).tolist()
+        for index, player in enumerate(self.players):
+            seed = self._seed(index, later=1) if self.due[index] else None
+            player.ask("play", self.actions[index], seed)
 
     def receive(self) -> Step:
-        return _stack(self.workers.call_wait() if self.workers else self._call("advance", self.actions))
+        if self.actions is None:
+            self.send([0] * len(self.players))
+        step, self.traces = stack(self.spaces, [player.answer() for player in self.players])
+        for index, (action, log) in enumerate(zip(self.actions or (), self.logbook.actions, strict=True)):
+            self.logbook.turn_page(index) if self.due[index] else log.append(action)
+        self._note_ends(step.last)
+        return step
 
     def history(self) -> dict[str, np.ndarray]:
-        episodes, logs = zip(*self._call("record"), strict=True)
-        return pack_history(list(episodes), list(logs))
+        return self.logbook.packed()
 
     def restore(self, history: dict[str, np.ndarray], expected: Step) -> np.ndarray:
-        lost = differs(_stack(self._call("replay", *unpack_history(history))), expected)
-        self._call("abandon", lost.tolist())
+        self.logbook.unpack(history)
+        for index, player in enumerate(self.players):
+            player.ask("replay", self._seed(index), self.logbook.actions[index])
+        lost = differs(stack(self.spaces, [player.answer() for player in self.players])[0], expected)
+        self._note_ends(expected.last)
+        self.due = (self.due | lost).tolist()
         return lost
 
-    def pole(self, index: int) -> tuple[float, float]:
-        return self.players[index].pole() if self.players else self._call("pole")[index]
-
     def close(self) -> None:
-        for closable in self.players or [self.workers]:
-            closable.close()
+        self.open.close()
 
-    def _call(self, method: str, *arguments: Any) -> Any:
-        if self.workers:
-            return self.workers.call(method, *arguments)
-        return [getattr(player, method)(*arguments) for player in self.players]
+    def _note_ends(self, last: np.ndarray) -> None:
+        self.due = [
+            ended and len(log) >= self.reseed_after
+            for ended, log in zip(last.tolist(), self.logbook.actions, strict=True)
+        ]
 
-
-def _stack(rows: Any) -> Step:
-    obs, reward, first, last, terminated, mask = zip(*rows, strict=True)
-    return Step(
-        tuple(np.array(part) for part in zip(*obs, strict=True)),
-        np.array(reward, np.float32),
-        np.array(first),
-        np.array(last),
-        np.array(terminated),
-        None if mask[0] is None else np.array(mask),
-    )
+    def _seed(self, index: int, later: int = 0) -> int:
+        return derive_seed(*self.stream, index, self.logbook.seedings[index] + later)

@@ -1,4 +1,4 @@
-"""From an environment's name as typed to the one that a run records. Imports no JAX."""
+"""From an environment's name as typed to the one that a run records."""
 
 import importlib
 import re
@@ -7,8 +7,8 @@ from typing import Any
 import ale_py
 import gymnasium
 
-from dqn_jax.config import OWN
 from dqn_jax.errors import UsageError, choose, squash, unknown
+from dqn_jax.settings.fields import OWN
 
 gymnasium.register_envs(ale_py)
 
@@ -32,6 +32,11 @@ def identify(typed: str) -> dict[str, Any]:
     """The settings that an environment's name implies: `env`, and for some Atari ids `sticky_actions`."""
     if typed.startswith(OWN):
         return {"env": typed}
+    library, _, name = typed.partition("/")
+    if library.lower() in ("gymnax", "pgx"):
+        from dqn_jax.envs.jax_libraries import canonical_name
+
+        return {"env": canonical_name(library.lower(), name)}
     module, _, name = typed.rpartition(":")
     if module:
         try:
@@ -46,10 +51,23 @@ def identify(typed: str) -> dict[str, Any]:
     if exact or alike:
         newest = max(exact or alike, key=lambda spec: spec.version or 0)
         return {"env": f"{module}:{newest.id}" if module else newest.id}
+    if module and not name.upper().startswith("ALE/") and module != "ale_py":
+        raise UsageError(f"{module} neither defines nor registers an environment {name!r}")
     games = atari_games()
     if name.upper().startswith("ALE/") or squash(_split_atari_id(name)[0]) in map(squash, games):
         return identify_game(name)
     raise unknown("environment", name, [*(spec.id for spec in specs), *games])
+
+
+def canonical(values: dict[str, Any], *, implied: bool = True) -> dict[str, Any]:
+    """Settings with the environments' names as a run records them, and with what the name of `env` implies."""
+    if "env" in values:
+        named = identify(values["env"])
+        values = (named if implied else {}) | values | {"env": named["env"]}
+    if values.get("eval_env"):  # its name must itself carry any sticky actions
+        named = identify(values["eval_env"])
+        values = values | {"eval_env": named["env"] + "-v5" * ("sticky_actions" in named)}
+    return values
 
 
 def _split_atari_id(typed: str) -> tuple[str, str | None]:

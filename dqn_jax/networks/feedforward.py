@@ -43,6 +43,7 @@ class ConvNet(nn.Module):
     hidden_sizes: tuple[int, ...] = (256,)
     layer_norm: bool = False
     style: Style = Style()
+    conv_norm: bool = False
 
     @nn.compact
     def __call__(self, inputs: Any) -> Array:
@@ -52,7 +53,10 @@ class ConvNet(nn.Module):
             for index, (filters, kernel, stride) in enumerate(layers):
                 if min(x.shape[1:3]) < kernel:
                     raise UsageError("the image is too small for these convolutions: use convolutions=auto")
-                x = nn.relu(self.style.conv(x, filters, kernel, stride, f"conv_{image_index}_{index}"))
+                x = self.style.conv(x, filters, kernel, stride, f"conv_{image_index}_{index}")
+                if self.conv_norm:
+                    x = nn.LayerNorm(name=f"norm_{image_index}_{index}")(x)
+                x = nn.relu(x)
             features.append(x.reshape(len(x), -1))
         return MLP(self.hidden_sizes, self.layer_norm, self.style, name="mlp")(jnp.concatenate(features, -1))
 

@@ -8,11 +8,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dqn_jax.networks.convolution import convolve
+from dqn_jax.speed.products import convolve, multiply
 
 
 def _uniform(bound: float) -> Any:
     return lambda key, shape, dtype=jnp.float32: jax.random.uniform(key, shape, dtype, -bound, bound)
+
+
+def _dense(features: int, dtype: Any, **options: Any) -> nn.Dense:
+    return nn.Dense(features, dot_general=lambda x, kernel, *_, **__: multiply(x, kernel, dtype), **options)
 
 
 class NoisyDense(nn.Module):
@@ -29,14 +33,14 @@ class NoisyDense(nn.Module):
     def __call__(self, x: Array) -> Array:
         inputs = x.shape[-1]
         mean, sigma = _uniform(inputs**-0.5), nn.initializers.constant(self.noise_scale * inputs**-0.5)
-        y = nn.Dense(self.features, dtype=self.dtype, kernel_init=mean, bias_init=mean, name="mean")(x)
+        y = _dense(self.features, self.dtype, kernel_init=mean, bias_init=mean, name="mean")(x)
         kernel_sigma = self.param("kernel_sigma", sigma, (inputs, self.features))
         bias_sigma = self.param("bias_sigma", sigma, (self.features,))
         if not self.has_rng("noise"):
             return y
         noise = jax.random.normal(self.make_rng("noise"), (inputs + self.features,))
         noise = jnp.sign(noise) * jnp.sqrt(jnp.abs(noise))
-        spread = (x * noise[:inputs]).astype(self.dtype) @ kernel_sigma.astype(self.dtype)
+        spread = multiply(x * noise[:inputs], kernel_sigma, self.dtype)
         return y + (spread + bias_sigma) * noise[inputs:]
 
 
@@ -44,25 +48,25 @@ class NoisyDense(nn.Module):
 class Style:
     """Makes layers with one number format, initialisation and noise. Call it inside a compact method."""
 
-    dtype: str = "float32"
+    dtype: str = "float32"  # of what is multiplied; sums and results are float32
     initializer: str = "lecun"
     noise_scale: float | None = None  # None for plain dense layers
 
     def dense(self, x: Array, features: int, name: str, *, use_bias: bool = True) -> Array:
         if self.noise_scale is not None:
             return NoisyDense(features, self.noise_scale, self.dtype, name=name)(x)
-        return nn.Dense(features, use_bias, self.dtype, name=name, **self._initializers(x.shape[-1]))(x)
+        return _dense(features, self.dtype, use_bias=use_bias, name=name, **self._initializers(x.shape[-1]))(
+            x
+        )
 
     def conv(self, x: Array, features: int, kernel: int, stride: int, name: str) -> Array:
         initializers = self._initializers(kernel * kernel * x.shape[-1])
 
         def convolution(x: Array, weights: Array, *_: Any, **__: Any) -> Array:
-            return convolve(x, weights, stride)
+            return convolve(x, weights, stride, self.dtype)
 
         shape = (features, (kernel, kernel), stride, "VALID")
-        return nn.Conv(*shape, dtype=self.dtype, conv_general_dilated=convolution, name=name, **initializers)(
-            x
-        )
+        return nn.Conv(*shape, conv_general_dilated=convolution, name=name, **initializers)(x)
 
     def _initializers(self, fan_in: int) -> dict[str, Any]:
         kernel, bias = {

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from dqn_jax.envs.spaces import Step
 from dqn_jax.replay import priorities
 from dqn_jax.replay.ring import Ring, put
 from dqn_jax.replay.windows import Batch, oldest_start, read_windows
-from dqn_jax.spaces import Step
 
 _LEAST_ERROR = 1e-6  # keeps a transition that is predicted exactly in the draw
 
@@ -24,6 +24,8 @@ class Replay:
     frame_stack: int = 1
     sequence_length: int | None = None  # for networks with memory
     priority_exponent: float | None = None  # None samples uniformly
+    with_values: bool = False  # keep each row's max Q
+    with_next: bool = True  # read the observations that transitions lead to
 
     @property
     def stride(self) -> int:
@@ -48,10 +50,11 @@ class Replay:
             action=rows_of(np.zeros(self.num_envs, np.int32)),
             memory=jax.tree.map(lambda example: rows_of(example, self.slots), memory),
             priorities=None if uniform else priorities.empty_tree(self.slots * self.num_envs, zeros),
+            value=rows_of(np.zeros(self.num_envs, np.float32)) if self.with_values else None,
         )
 
-    def add(self, ring: Ring, step: Step, action: Any, memory: Any = ()) -> Ring:
-        """Stores a step, the action then taken, and the memory held before seeing the step."""
+    def add(self, ring: Ring, step: Step, action: Any, memory: Any = (), value: Any = None) -> Ring:
+        """Stores a step, the action then taken, the memory held before seeing the step, and its max Q."""
         xp, row = ring.xp, ring.written % ring.rows
 
         def keep_at_starts(field: Any, value: Any) -> Any:
@@ -68,8 +71,9 @@ class Replay:
             written=ring.written + 1,
             step=jax.tree.map(lambda field, value: put(field, row, value), ring.step, step),
             action=put(ring.action, row, action),
-            memory=jax.tree.map(keep_at_starts, ring.memory, memory),
+            memory=jax.tree.map(keep_at_starts, ring.memory, memory) if self.sequence_length else ring.memory,
             priorities=tree,
+            value=put(ring.value, row, value) if self.with_values else None,
         )
 
     def random_bits(self, rng: np.random.Generator, batch_size: int, batches: tuple[int, ...] = ()) -> Any:
@@ -78,15 +82,15 @@ class Replay:
         return rng.integers(2**32, size=(*batches, batch_size // self.stride, depth), dtype=np.uint32)
 
     def sample(self, ring: Ring, bits: Any) -> tuple[Batch, Any]:
-        """A batch, and the slots that it came from. With priorities, `batch.weight` is for beta = 1."""
+        """A batch, and the slots to write back to. With priorities, `batch.weight` is for beta = 1."""
         xp = ring.xp
         if ring.priorities is None:
             oldest = -(-oldest_start(ring, self.frame_stack) // self.stride)
             choices = xp.maximum((ring.written - 2) // self.stride - oldest + 1, 1) * self.num_envs
             pick = (bits[..., 0] % choices.astype(np.uint32)).astype(np.int32)
-            return self.windows(
-                ring, (oldest + pick // self.num_envs) * self.stride, pick % self.num_envs
-            ), None
+            place, env = oldest + pick // self.num_envs, pick % self.num_envs
+            slots = place % self.slots * self.num_envs + env if self.with_values else None
+            return self.windows(ring, place * self.stride, env), slots
         slots, priority = priorities.draw_leaves(ring.priorities, bits)
         newest = ring.written - 1
         start = newest - (newest - slots // self.num_envs * self.stride) % ring.rows
@@ -95,7 +99,9 @@ class Replay:
 
     def windows(self, ring: Ring, start: Any, env: Any) -> Batch:
         """The windows that begin at rows `start` of environments `env`."""
-        return read_windows(ring, start, env, self.n_step, self.frame_stack, self.sequence_length)
+        return read_windows(
+            ring, start, env, self.n_step, self.frame_stack, self.sequence_length, self.with_next
+        )
 
     def reprioritize(self, ring: Ring, slots: Any, batch: Batch, errors: Any) -> Ring:
         """Sets priorities from the errors that `update` returned. Slots with no transition leave the draw."""
@@ -106,3 +112,14 @@ class Replay:
         return ring._replace(
             priorities=priorities.set_priorities(ring.priorities, slots.ravel(), priority.ravel())
         )
+
+    def revalue(self, ring: Ring, slots: Any, batch: Batch, values: Any) -> Ring:
+        """Replaces the stored max Q of a batch's states by `values` [..., L, B], which an update has just found."""
+        if not self.with_values:
+            return ring
+        xp = ring.xp
+        rows = (slots // self.num_envs * self.stride)[..., None, :] + xp.arange(self.stride)[:, None]
+        env = (slots % self.num_envs)[..., None, :]
+        # A window may reach past the newest row. What lies there is written to the spare one.
+        rows = xp.where((batch.steps > 0) | ring.step.last[rows, env], rows, ring.rows)
+        return ring._replace(value=put(ring.value, (rows, env), xp.asarray(values)))

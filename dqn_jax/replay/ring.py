@@ -7,17 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dqn_jax.spaces import Step
+from dqn_jax.envs.spaces import Step
 
 
 class Ring(NamedTuple):
-    """Row r lives at index r % rows. One more row stays zero, to pad frame stacks from."""
+    """Row r lives at index r % rows. One more row's step stays zero, to pad frame stacks from."""
 
     written: Any  # rows written so far
     step: Step  # [rows + 1, envs, ...]
     action: Any  # [rows + 1, envs], taken after seeing the row
     memory: Any  # [rows / sequence_length, envs, ...], held before the first row of each sequence
     priorities: Any  # a PriorityTree, or None
+    value: Any = None  # [rows + 1, envs]: max Q, as of the latest time that the network saw the row
 
     @property
     def xp(self) -> Any:

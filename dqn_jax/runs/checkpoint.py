@@ -4,7 +4,8 @@ The replay is saved as immutable segments of the rows added since the last save.
 state file, which lists the segments and is replaced last: until then the old checkpoint is whole.
 """
 
-import shutil
+import contextlib
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ import jax
 import numpy as np
 
 from dqn_jax.replay import Replay, Ring
-from dqn_jax.runs.files import damaged, read_arrays, write_arrays
+from dqn_jax.runs.files import PARTIAL, damaged, read_arrays, write_arrays
+from dqn_jax.runs.folder import CHECKPOINT
 
 _SEGMENT_BYTES = 32e6  # bounds the memory that saving and loading take
 
@@ -36,8 +38,8 @@ class Checkpoints:
     """The `checkpoint` folder of a run."""
 
     def __init__(self, run: Path, replay: Replay) -> None:
-        self.folder, self.replay = run / "checkpoint", replay
-        self.state_file = self.folder / "state.safetensors"
+        self.state_file, self.replay = run / CHECKPOINT, replay
+        self.folder = self.state_file.parent
         self.segments: list[tuple[int, int]] = []  # row ranges
 
     def exists(self) -> bool:
@@ -52,11 +54,12 @@ class Checkpoints:
         if rows_each >= ring.rows:  # copying a small ring is quicker than compiling a gather for each field
             ring = jax.device_get(ring)
         try:
-            for start in range(segments[-1][1] if segments else oldest, written, rows_each):
+            # The newest row is saved again: a resume may since have ended its episode.
+            for start in range(max(segments[-1][1] - 1, oldest) if segments else oldest, written, rows_each):
                 segments.append((start, min(start + rows_each, written)))
                 rows = {name: field[index] for name, field, index in self._places(ring, *segments[-1])}
                 write_arrays(self._path(segments[-1]), rows)
-            write_arrays(self.state_file, arrays, notes | {"segments": segments})
+            write_arrays(self.state_file, arrays, notes | {"segments": segments, "written": written})
         except OSError:  # a full disk gets its space back
             self._prune()
             raise
@@ -75,11 +78,15 @@ class Checkpoints:
 
     def delete(self) -> None:
         self.state_file.unlink(missing_ok=True)  # first, so that no half checkpoint can be left
-        shutil.rmtree(self.folder, ignore_errors=True)
+        self.segments = []
+        with contextlib.suppress(OSError):  # there is no folder, or the user has files in it
+            self._prune()
+            self.folder.rmdir()
 
     def _prune(self) -> None:
-        for path in set(self.folder.iterdir()) - {self.state_file, *map(self._path, self.segments)}:
-            path.unlink()
+        for path in set(self.folder.iterdir()) - set(map(self._path, self.segments)):
+            if re.fullmatch(r"replay_\d+_\d+\.safetensors", path.name) or path.name.endswith(PARTIAL):
+                path.unlink()
 
     def _path(self, segment: tuple[int, int]) -> Path:
         return self.folder / f"replay_{segment[0]}_{segment[1]}.safetensors"

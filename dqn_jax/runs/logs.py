@@ -1,20 +1,18 @@
 """The CSV logs of a run, which a resume cuts back to its checkpoint."""
 
+import csv
+import io
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dqn_jax.runs.files import damaged
+from dqn_jax.runs.files import damaged, write_atomically
 
-COLUMNS = {
-    "episodes": ("step", "return", "length"),
-    "metrics": ("step", "loss", "epsilon", "mean_max_q", "eval_return", "steps_per_second", "seconds"),
-    "pole_training": ("step", "position", "angle"),
-}
+METRICS = ("step", "loss", "epsilon", "mean_max_q", "eval_return", "steps_per_second", "seconds")
 
 
 def format_rows(rows: Any) -> str:
@@ -25,10 +23,20 @@ def format_rows(rows: Any) -> str:
     return (line * len(table) % tuple(table.ravel().tolist())).replace("nan", "") if table.size else ""
 
 
+def mark_at_end(folder: Path, name: str) -> tuple[int, int] | None:
+    """The mark that keeps a whole log, if there is one."""
+    if not (path := folder / f"{name}.csv").exists():
+        return None
+    content = path.read_bytes()
+    return len(content), zlib.crc32(content)
+
+
 class Log:
     """Appends rows to one file, from its start or from a mark that a checkpoint kept."""
 
-    def __init__(self, folder: Path, name: str, mark: Sequence[int] | None = None) -> None:
+    def __init__(
+        self, folder: Path, name: str, columns: Sequence[str], mark: Sequence[int] | None = None
+    ) -> None:
         self.path = folder / f"{name}.csv"
         self.size, self.crc = mark or (0, 0)
         if mark and (not self.path.exists() or zlib.crc32(self.path.read_bytes()[: self.size]) != self.crc):
@@ -36,7 +44,7 @@ class Log:
         self.file = self.path.open("ab")
         self.file.truncate(self.size)
         if not mark:
-            self._append(",".join(COLUMNS[name]) + "\n")
+            self._append(",".join(columns) + "\n")
 
     def add(self, rows: Any) -> None:
         self._append(format_rows(rows))
@@ -54,3 +62,40 @@ class Log:
         self.file.write(content)
         self.file.flush()
         self.size, self.crc = self.size + len(content), zlib.crc32(content, self.crc)
+
+
+class MetricsLog:
+    """metrics.csv, which gains a column whenever a row brings a new name. It is cut back by step."""
+
+    def __init__(self, folder: Path, up_to_step: int) -> None:
+        self.path = folder / "metrics.csv"
+        self.columns = list(METRICS)
+        self._rewrite(up_to_step)
+
+    def add(self, metrics: Mapping[str, Any]) -> None:
+        # A spreadsheet would run a cell that starts like a formula.
+        row = {"'" * name.startswith(("=", "+", "-", "@")) + name: value for name, value in metrics.items()}
+        if new := [name for name in row if name not in self.columns]:
+            self.close()
+            self._rewrite(row["step"], new)
+        self.file.write(format_rows([[row.get(name) for name in self.columns]]))
+        self.file.flush()
+
+    def sync(self) -> None:
+        os.fsync(self.file.fileno())
+
+    def close(self) -> None:
+        self.file.close()
+
+    def _rewrite(self, up_to_step: int, new: Sequence[str] = ()) -> None:
+        rows: list[list[str]] = []
+        if up_to_step:
+            try:
+                self.columns, *rows = csv.reader(self.path.read_text("utf-8-sig").split("\n")[:-1])
+                rows = [row + [""] * len(new) for row in rows if float(row[0]) <= up_to_step]
+            except (OSError, ValueError, IndexError) as error:
+                raise damaged(self.path, error) from error
+        self.columns += new
+        csv.writer(text := io.StringIO(), lineterminator="\n").writerows([self.columns, *rows])
+        write_atomically(self.path, text.getvalue().encode())
+        self.file = self.path.open("a")

@@ -6,6 +6,8 @@ import time
 
 from tqdm import tqdm
 
+from dqn_jax import errors
+
 _SECONDS_PER_LINE = 10
 
 
@@ -22,14 +24,13 @@ class Console:
 
     def say(self, line: str) -> None:
         if not self.quiet:
-            with self.lock:
-                tqdm.write(line)
-                sys.stdout.flush()
+            with self.lock, tqdm.external_write_mode():
+                errors.say(line)
 
     def warn(self, line: str) -> None:
         """Shown even when quiet."""
-        with self.lock:
-            tqdm.write(f"Warning: {line}", file=sys.stderr)
+        with self.lock, tqdm.external_write_mode():
+            errors.warn(line)
 
     def skip(self, steps: int) -> None:
         """Counts steps that an earlier call took."""
@@ -59,15 +60,14 @@ class Console:
                     )
                 self.bar.set_postfix_str(score, refresh=False)
                 self.bar.update(steps)
-            elif (
-                now := time.monotonic()
-            ) - self.last_line >= _SECONDS_PER_LINE or self.steps == self.total_steps:
+            elif time.monotonic() - self.last_line >= _SECONDS_PER_LINE or self.steps == self.total_steps:
+                now = time.monotonic()
                 self.last_line, speed = now, (self.steps - self.steps_skipped) / (now - self.began)
                 left = tqdm.format_interval((self.total_steps - self.steps) / speed)
                 line = (
                     f"step {self.steps:,} of {self.total_steps:,}, {speed:,.0f} steps/s, {left} left, {score}"
                 )
-                print(line.rstrip(", "), flush=True)
+                errors.say(line.rstrip(", "))
 
     def close(self) -> None:
         if self.bar is not None:

@@ -5,24 +5,25 @@ import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from dqn_jax import config
 from dqn_jax.acting import Actor, act
-from dqn_jax.config import Settings
-from dqn_jax.envs.base import EVALUATE, HELD_OUT, Envs
-from dqn_jax.envs.factory import find_spaces, make_many
-from dqn_jax.errors import TrainingError, UsageError
-from dqn_jax.policy import env_of, load
+from dqn_jax.envs.base import EVALUATE, HELD_OUT, SHARED_STARTS, Envs
+from dqn_jax.envs.probe import global_random_kept
+from dqn_jax.envs.spaces import Step
+from dqn_jax.envs.task import Task
+from dqn_jax.errors import TrainingError
+from dqn_jax.policy import load, task_of
 from dqn_jax.runs.folder import Run
-from dqn_jax.spaces import Spaces, Step
+from dqn_jax.settings import parsing, recipes
+from dqn_jax.settings.fields import Settings
 from dqn_jax.targets import allowed_only
 
-_MOST_ENVS = 10
+_VALUES_AT_ONCE = 1e6  # of held-out observations
 
 
 class Move(NamedTuple):
@@ -62,8 +63,7 @@ class Evaluator:
     """Plays a run's environment under its evaluation protocol. `check` is called at each step."""
 
     settings: Settings
-    spaces: Spaces
-    own: Mapping[str, Any]
+    task: Task
     actor: Actor
     check: Callable[[], None] = lambda: None
 
@@ -72,10 +72,9 @@ class Evaluator:
         self, variables: Any, num_envs: int, seed: tuple[int, ...], epsilon: float
     ) -> Iterator[tuple[Envs, Iterator[Move]]]:
         """Environments, and their endless epsilon-greedy moves. Without variables, the moves are random."""
-        envs = make_many(self.settings, self.spaces, self.own, num_envs, seed)
 
-        def moves() -> Iterator[Move]:
-            rng, step = np.random.default_rng(seed), envs.reset()
+        def moves(envs: Envs) -> Iterator[Move]:
+            rng, step = np.random.default_rng(seed), envs.receive()
             carry = self.actor.blank_carry(variables, step) if variables else None
             while True:
                 self.check()
@@ -83,87 +82,108 @@ class Evaluator:
                     uniform = rng.random((num_envs, 2), np.float32)
                     carry, actions, q = act(self.actor, variables, carry, step, epsilon, uniform)
                 else:
-                    preference = 1 + rng.random((num_envs, self.spaces.num_actions))
+                    preference = 1 + rng.random((num_envs, self.task.spaces.num_actions))
                     actions, q = (preference * (1 if step.mask is None else step.mask)).argmax(-1), None
                 envs.send(actions := np.asarray(actions))
                 move = Move(step, q, actions, step := envs.receive())
                 yield move
 
-        with contextlib.closing(envs):
-            yield envs, moves()
+        task, s = self.task.scoring(self.settings)
+        apart = global_random_kept if task.found and task.found.uses_global_random else contextlib.nullcontext
+        with apart(), contextlib.closing(task.make_many(s, num_envs, seed)) as envs:
+            yield envs, moves(envs)
 
-    def score(self, variables: Any, watch: Callable[[Envs, Move, np.ndarray], None] | None = None) -> Scores:
-        """Plays eval_episodes. Each environment plays a fixed number, or short ones would count more.
-
-        `watch` sees every move, and which environments' moves belong to scored episodes.
-        """
+    def score(self, variables: Any) -> Scores:
+        """Plays eval_episodes. Each environment plays a fixed number, or short ones would count more."""
         s = self.settings
-        num_envs = min(s.eval_episodes, _MOST_ENVS)
+        num_envs = min(s.eval_episodes, self.task.scoring(s)[0].most_scored_at_once(s))
         quota = np.array([len(range(index, s.eval_episodes, num_envs)) for index in range(num_envs)])
-        with self.playing(variables, num_envs, (s.seed, EVALUATE), s.eval_epsilon) as (envs, moves):
-            return self._tally(envs, moves, quota, watch)
+        with self.playing(variables, num_envs, (s.seed, EVALUATE), s.eval_epsilon) as (_, moves):
+            return self._tally(moves, quota)
 
     def score_briefly(self, variables: Any, step: int) -> Scores:
         """The 2013 paper's curve: the episodes that end in eval_steps steps, or else the first one."""
         s = self.settings
-        with self.playing(variables, 1, (s.seed, EVALUATE, 1 + step), s.eval_epsilon) as (envs, moves):
-            return self._tally(envs, moves, np.array([s.eval_steps]), most_steps=s.eval_steps)
+        with self.playing(variables, 1, (s.seed, EVALUATE, 1 + step), s.eval_epsilon) as (_, moves):
+            return self._tally(moves, np.array([s.eval_steps]), most_steps=s.eval_steps)
+
+    def traced(self, variables: Any, episodes: int) -> np.ndarray:
+        """Rows of episode, step and the task's trace, in greedy play from starts that all runs and seeds share."""
+        rows, playing = [], np.ones(episodes, bool)
+        with self.playing(variables, episodes, (0, SHARED_STARTS), 0.0) as (envs, moves):
+            for step, move in enumerate(moves, 1):
+                rows += [(index, step, *envs.traces[index]) for index in np.flatnonzero(playing)]
+                playing &= ~move.after.last
+                if not playing.any():
+                    break
+        return np.array(sorted(rows))
 
     def mean_max_q_meter(self, variables: Any) -> Callable[[Any], float]:
         """The 2013 paper's other curve: measures mean max Q on states that a random policy visits now."""
+        count, spaces = self.settings.held_out_states, self.task.spaces
         with self.playing(None, 1, (self.settings.seed, HELD_OUT), 1.0) as (_, moves):
-            steps = [move.before for move in itertools.islice(moves, self.settings.held_out_states)]
-        states = jax.tree.map(lambda *rows: np.stack(rows), *steps)
-        carry = self.actor.blank_carry(variables, self.spaces.blank_step(1))
-        compiled = _mean_max_q.lower(self.actor, variables, carry, states).compile()
-        return lambda variables: float(compiled(variables, carry, states))
+            steps = [move.before for move in itertools.islice(moves, count)]
+        states = jax.device_put(jax.tree.map(lambda *rows: np.stack(rows), *steps))
+        at_once = max(
+            int(_VALUES_AT_ONCE / self.actor.frame_stack / sum(part.size for part in spaces.parts)), 1
+        )
+        times = np.resize(np.arange(count), (-(-count // at_once), min(at_once, count)))
+        memory = self.actor.blank_carry(variables, spaces.blank_step(1)).memory
+        return lambda variables: float(
+            np.ravel(_max_q(self.actor, variables, memory, states, times))[:count].mean()
+        )
 
-    def _tally(
-        self,
-        envs: Envs,
-        moves: Iterator[Move],
-        quota: np.ndarray,
-        watch: Any = None,
-        most_steps: float = np.inf,
-    ) -> Scores:
+    def _tally(self, moves: Iterator[Move], quota: np.ndarray, most_steps: float = np.inf) -> Scores:
         total, length = np.zeros(len(quota)), np.zeros(len(quota), int)
         returns, lengths, capped = [], [], 0
+        emulator = "emulator" in self.task.scoring(self.settings)[0].traits  # its limit counts no-ops too
         for count, move in enumerate(moves, 1):
             step = move.after
             total += step.reward
             length += ~step.first
-            if watch:
-                watch(envs, move, (quota > 0) & ~step.first)
             for index in np.flatnonzero(step.last & (quota > 0)):
                 if not np.isfinite(total[index]):
                     raise TrainingError("the environment gave a NaN or infinite reward in evaluation")
                 returns.append(total[index])
                 lengths.append(length[index])
-                at_cap = self.settings.is_atari or length[index] >= self.settings.eval_max_steps
+                at_cap = emulator or length[index] >= self.settings.eval_max_steps
                 capped += bool(at_cap and not step.terminated[index])
                 total[index], length[index], quota[index] = 0, 0, quota[index] - 1
             if not quota.any() or (count >= most_steps and returns):
                 break
-        return Scores(np.array(returns), np.array(lengths), capped, config.protocol(self.settings))
+        return Scores(np.array(returns), np.array(lengths), capped, recipes.protocol(self.settings))
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _mean_max_q(actor: Actor, variables: Any, carry: Any, states: Step) -> Any:
-    _, q = jax.lax.scan(lambda carry, step: actor.step(variables, carry, step.obs, step.first), carry, states)
-    return allowed_only(q, states.mask).max(-1).mean()
+def _max_q(actor: Actor, variables: Any, memory: Any, states: Step, times: Any) -> Any:
+    """Of one environment's steps, taken a row of `times` at once."""
+    starts = jax.lax.cummax(states.first[:, 0] * np.arange(len(states.first)))
+
+    def over(memory: Any, time: Any) -> Any:
+        frames = time[:, None] - np.arange(actor.frame_stack)[::-1]
+        padding = frames < starts[time, None]
+
+        def stacked(part: Any) -> Any:
+            return jax.numpy.where(
+                padding.reshape(*padding.shape, *[1] * (part.ndim - 2)), 0, part[frames, 0]
+            )[:, None]
+
+        obs, first = jax.tree.map(stacked, states.obs), states.first[time]
+        memory, output = actor.unroll(variables, memory, obs, first, None, padding[:, None])
+        return memory, allowed_only(
+            actor.head.q(output), None if states.mask is None else states.mask[time]
+        ).max(-1)
+
+    return jax.lax.scan(over, memory, times)[1] * actor.unit(variables)
 
 
 def open_evaluator(
-    run: str | os.PathLike, *, env: Any = None, torso: Any = None, agent: Any = None, **protocol: Any
+    run: str | os.PathLike, *, torso: Any = None, agent: Any = None, **changes: Any
 ) -> tuple[Evaluator, Any]:
-    """An evaluator for a stored run with some settings replaced, and the run's variables."""
-    run = Run(run)
-    settings, own = env_of(run, env)
-    settings = dataclasses.replace(settings, **config.parse(protocol))
-    if find_spaces(settings, own) != run.spaces:
-        raise UsageError(f"the environment's spaces are not those that {run.path} was trained on")
+    """An evaluator for a stored run with its environment given again or some settings replaced, and its variables."""
     policy = load(run, torso=torso, agent=agent)
-    return Evaluator(settings, run.spaces, own, policy.actor), policy.variables
+    task, settings = task_of(Run(run), changes, scoring=True)
+    return Evaluator(settings, task, policy.actor), policy.variables
 
 
 def evaluate(
@@ -174,6 +194,8 @@ def evaluate(
     seed: int | None = None,
     max_steps: int | None = None,
     env: Any = None,
+    eval_env: Any = None,
+    wrappers: Any = None,
     torso: Any = None,
     agent: Any = None,
 ) -> Scores:
@@ -181,6 +203,8 @@ def evaluate(
     if episodes is None:
         episodes = Run(run).settings.eval_episodes or Settings.eval_episodes
     protocol = {"eval_epsilon": epsilon, "seed": seed, "eval_max_steps": max_steps}
-    protocol["eval_episodes"] = config.parse_number("episodes", episodes, whole=True, low=1)
-    evaluator, variables = open_evaluator(run, env=env, torso=torso, agent=agent, **protocol)
+    protocol["eval_episodes"] = parsing.parse_number("episodes", episodes, whole=True, low=1)
+    evaluator, variables = open_evaluator(
+        run, env=env, eval_env=eval_env, wrappers=wrappers, torso=torso, agent=agent, **protocol
+    )
     return evaluator.score(variables)

@@ -1,33 +1,32 @@
 """What this machine offers: devices, cores and memory. No setting is ever derived from them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import psutil
 
-from dqn_jax.assembly import build_actor, build_replay
-from dqn_jax.config import Settings
+from dqn_jax.algorithm import Algorithm
+from dqn_jax.envs.spaces import Spaces
 from dqn_jax.errors import UsageError
 from dqn_jax.runs.checkpoint import stored_bytes
-from dqn_jax.spaces import Spaces
+from dqn_jax.settings.fields import Settings
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-BYTES_BESIDE_REPLAY = 1e9  # Python, JAX, the environments and the update's temporaries
-
-
-def configure_xla() -> None:
-    """Process-wide choices, which take effect unless JAX has already started.
-
-    GPU runs become repeatable and modest with memory, unless the environment says otherwise. CPU programs run
-    in the calling thread: a hand-over to another costs more than a small step, and emulators have their own.
-    """
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
-    if "xla_gpu_deterministic_ops" not in (flags := os.environ.get("XLA_FLAGS", "")):
-        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true".strip()
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+BYTES_OF_A_PROCESS = 1e9  # Python, JAX, the environments and a usual update's temporaries
+_COPIES_OF_WEIGHTS = 7  # online, target, gradient, two of the optimiser's, the change, and one being saved
+# For each version of cgroups: its folder, and the names of the limit, the usage and the cache that can be dropped.
+_CGROUPS = {
+    "": ("", "memory.max", "memory.current", ("inactive_file", "active_file")),
+    "memory": (
+        "memory",
+        "memory.limit_in_bytes",
+        "memory.usage_in_bytes",
+        ("total_inactive_file", "total_active_file"),
+    ),
+}
 
 
 def describe(device: Any) -> str:
@@ -42,31 +41,66 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def free_memory() -> float:
+def free_memory(root: Path = Path("/")) -> float:
     """Bytes of RAM that this process can still get."""
-    limits = [
-        text for path in map(Path, _CONTAINER_LIMITS) if path.exists() and (text := path.read_text().strip())
-    ]
-    return min([psutil.virtual_memory().available, *(int(text) for text in limits if text.isdigit())])
+    return min([psutil.virtual_memory().available, *_room_in_cgroups(root)])
 
 
-def replay_bytes(s: Settings, spaces: Spaces, own: Mapping[str, Any]) -> int:
-    """The size of a full replay, found without allocating it."""
-    actor, step = build_actor(s, spaces, own), spaces.blank_step(s.num_envs)
-    variables = jax.eval_shape(actor.init, jax.ShapeDtypeStruct((2,), "uint32"), spaces.blank_step(1))
+def _room_in_cgroups(root: Path) -> Iterator[int]:
+    """Under each limit from this process's cgroup up to the root: Slurm sets its own on one in between."""
+    membership = root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        for mount, limit, usage, caches in (
+            _CGROUPS[name] for name in controllers.split(",") if name in _CGROUPS
+        ):
+            inside = Path(group.lstrip("/"))
+            for folder in (root / "sys/fs/cgroup" / mount / level for level in (inside, *inside.parents)):
+                if (folder / limit).exists() and (most := (folder / limit).read_text().strip()).isdigit():
+                    counts = dict(row.split() for row in (folder / "memory.stat").read_text().splitlines())
+                    used = int((folder / usage).read_text()) - sum(
+                        int(counts.get(name, 0)) for name in caches
+                    )
+                    yield int(most) - used
+
+
+def bytes_needed(s: Settings, spaces: Spaces, algorithm: Algorithm) -> dict[str, int]:
+    """By each large part of a run, found without allocating it."""
+    actor, step = algorithm.learner.actor, spaces.blank_step(s.num_envs)
+    variables = jax.eval_shape(actor.init, np.zeros(2, np.uint32), spaces.blank_step(1))
     memory = actor.blank_carry(variables, step).memory
-    return stored_bytes(jax.eval_shape(lambda: build_replay(s).empty(step, memory, jax.numpy.zeros)))
+    replay = stored_bytes(jax.eval_shape(lambda: algorithm.replay.empty(step, memory, jax.numpy.zeros)))
+    filled = (
+        1 if _on_device(s) else min(s.steps / s.replay_capacity, 1)
+    )  # NumPy takes memory as it is written
+    per_sample = 2 * s.frame_stack * stored_bytes(spaces.blank_step(1).obs) + 16 * sum(s.hidden_sizes)
+    return {
+        "replay": int(replay * filled),
+        "network": _COPIES_OF_WEIGHTS * stored_bytes(variables),
+        "batch": 2 * s.batch_size * per_sample,
+    }
 
 
-def runs_that_fit(s: Settings, spaces: Spaces, own: Mapping[str, Any], wanted: int) -> int:
-    """How many runs to make at once. NumPy would allocate a replay that is too large, and die hours later."""
-    needed, devices = replay_bytes(s, spaces, own), jax.local_devices()
-    room, place = free_memory() - BYTES_BESIDE_REPLAY, "memory"
-    if (s.replay_on_device or s.driver == "compiled") and (stats := devices[0].memory_stats()):
-        room, place = stats["bytes_limit"] - BYTES_BESIDE_REPLAY, "device memory"
+def runs_that_fit(s: Settings, spaces: Spaces, algorithm: Algorithm, wanted: int) -> int:
+    """How many runs can be held at once. NumPy would allocate a replay that is too large, and die hours later."""
+    parts, stats = bytes_needed(s, spaces, algorithm), jax.local_devices()[0].memory_stats()
+    needed, room, place = sum(parts.values()), free_memory(), "memory"
+    if _on_device(s) and stats:
+        room, place = stats["bytes_limit"], "device memory"
+    room -= min(BYTES_OF_A_PROCESS, room / 2)
     if needed > room:
+        what, remedy = {
+            "replay": (f"a replay of {s.replay_capacity:,} steps", "replay_capacity"),
+            "network": ("this network", "hidden_sizes or width"),
+            "batch": (f"a batch of {s.batch_size:,}", "batch_size"),
+        }[largest := max(parts, key=parts.__getitem__)]
+        left = max(room - needed + parts[largest], 0)
         raise UsageError(
-            f"a replay of {s.replay_capacity:,} steps needs {needed / 1e9:,.1f} GB, "
-            f"and {max(room, 0) / 1e9:,.1f} GB of {place} is free for it: lower replay_capacity"
+            f"{what} needs {parts[largest] / 1e9:,.1f} GB, "
+            f"and {left / 1e9:,.1f} GB of {place} is free for it: lower {remedy}"
         )
-    return min(wanted, max(cores(), len(devices)), int(room // needed))
+    return min(wanted, int(room // needed))
+
+
+def _on_device(s: Settings) -> bool:
+    return s.replay_on_device or s.driver == "compiled"

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import math
 import time
 from pathlib import Path
 from typing import Any
@@ -11,35 +10,47 @@ import numpy as np
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event
 
-from dqn_jax.config import Settings
-from dqn_jax.runs.logs import COLUMNS, Log
-from dqn_jax.training.driver import Played
+from dqn_jax.envs.base import Trace
+from dqn_jax.runs.logs import Log, MetricsLog
+from dqn_jax.training.drivers import Played
 
-_STEPS_PER_POLE_ROW = 8
+_STEPS_PER_TRACE_ROW = 8
+
+
+def log_columns(trace: Trace | None) -> dict[str, tuple[str, ...]]:
+    """The logs that only ever grow, by name."""
+    traced = {f"{trace.name}_training": ("step", *trace.columns)} if trace else {}
+    return {"episodes": ("step", "return", "length"), **traced}
 
 
 class Records:
-    """Episode totals, the mean loss, and the files that they go to. `notes` come from a checkpoint."""
+    """Episode totals, the updates' mean metrics, and their files. `notes` come from a checkpoint."""
 
-    def __init__(self, folder: Path, settings: Settings, step: int, notes: dict[str, Any]) -> None:
-        self.num_envs = settings.num_envs
+    def __init__(
+        self, folder: Path, num_envs: int, trace: Trace | None, step: int, notes: dict[str, Any]
+    ) -> None:
+        self.num_envs, self.trace = num_envs, trace
         self.returns = np.array(notes.get("returns", [0.0] * self.num_envs))
         self.lengths = np.array(notes.get("lengths", [0] * self.num_envs))
         self.recent = collections.deque(notes.get("recent", ()), maxlen=20)
-        self.loss_sum, self.loss_count = notes.get("loss", (0.0, 0))
+        self.sums, self.updates = collections.Counter(notes.get("sums", {})), notes.get("updates", 0)
+        self.reported_at = notes.get("reported_at", 0)
         with contextlib.ExitStack() as self.files:
             self.logs = {
-                name: self.files.enter_context(contextlib.closing(Log(folder, name, notes.get(name))))
-                for name in COLUMNS
-                if name != "pole_training" or settings.is_cartpole
+                name: self.files.enter_context(
+                    contextlib.closing(Log(folder, name, columns, notes.get(name)))
+                )
+                for name, columns in log_columns(trace).items()
             }
+            self.metrics = self.files.enter_context(contextlib.closing(MetricsLog(folder, self.reported_at)))
             # An absolute path, since the writer takes some prefixes for cloud addresses. It is the plain writer:
             # SummaryWriter would add a thread, and an exit hook that fails loudly on a full disk.
             (board := folder.resolve() / "tensorboard").mkdir(exist_ok=True)
             self.board = self.files.enter_context(contextlib.closing(EventsWriter(str(board / "events"))))
+            # This hides the rows that are about to be made again.
             self.board.write_event(
-                Event(step=step + 1, session_log={"status": "START"})
-            )  # hides rows made again
+                Event(step=min(step, self.reported_at + 1), session_log={"status": "START"})
+            )
             self.files = self.files.pop_all()
 
     @property
@@ -47,7 +58,7 @@ class Records:
         return sum(self.recent) / len(self.recent) if self.recent else None
 
     def add(self, played: Played, steps_before: int) -> None:
-        steps = steps_before + self.num_envs * (1 + np.arange(len(played.last)))
+        steps = steps_before + self.num_envs * np.arange(len(played.last))
         turn, env = np.nonzero(played.last)
         ended = np.vstack([np.zeros(self.num_envs, int), played.last]).cumsum(0)
         episode = ended * self.num_envs + np.arange(self.num_envs)  # its last row: those that go on
@@ -62,35 +73,41 @@ class Records:
         lengths, self.lengths = totals(self.lengths, ~played.first)
         self.recent.extend(returns.tolist())
         self.logs["episodes"].add(np.column_stack([steps[turn], returns, lengths]))
-        if played.pole is not None:
-            kept = steps % _STEPS_PER_POLE_ROW < self.num_envs
-            self.logs["pole_training"].add(np.column_stack([steps, played.pole.astype(float).round(6)])[kept])
-        self.loss_sum += math.fsum(played.losses.tolist())
-        self.loss_count += len(played.losses)
+        if self.trace and played.trace is not None:
+            rows = np.column_stack([steps, played.trace.astype(float).round(6)])
+            self.logs[f"{self.trace.name}_training"].add(rows[steps % _STEPS_PER_TRACE_ROW < self.num_envs])
+
+    def add_updates(self, sums: dict[str, Any], updates: int) -> None:
+        self.sums.update({name: float(total) for name, total in sums.items()})
+        self.updates += updates
+
+    def means(self) -> dict[str, float | None]:
+        """Of the updates since the last row."""
+        return {"loss": None} | {
+            name: total / self.updates if self.updates else None for name, total in self.sums.items()
+        }
 
     def forget(self, envs: np.ndarray) -> None:
         """Drops the unfinished episodes of these environments: only whole ones are logged."""
         self.returns[envs], self.lengths[envs] = 0, 0
 
-    def report(self, **metrics: Any) -> dict[str, Any]:
-        """Writes a row of metrics with the mean loss since the last row, and returns it."""
-        metrics["loss"] = self.loss_sum / self.loss_count if self.loss_count else None
-        self.loss_sum, self.loss_count = 0.0, 0
-        self.logs["metrics"].add([[metrics[name] for name in COLUMNS["metrics"]]])
-        metrics["recent_return"] = self.recent_return
-        values = [
-            {"tag": tag, "simple_value": v} for tag, v in metrics.items() if tag != "step" and v is not None
-        ]
+    def report(self, metrics: dict[str, Any]) -> None:
+        self.metrics.add(metrics)
+        self.sums, self.updates, self.reported_at = collections.Counter(), 0, metrics["step"]
+        shown = metrics | {"step": None, "recent_return": self.recent_return}
+        values = [{"tag": tag, "simple_value": value} for tag, value in shown.items() if value is not None]
         self.board.write_event(Event(wall_time=time.time(), step=metrics["step"], summary={"value": values}))
         self.board.flush()
-        return metrics
 
     def notes(self) -> dict[str, Any]:
+        self.metrics.sync()
         return {name: log.mark() for name, log in self.logs.items()} | {
             "returns": self.returns.tolist(),
             "lengths": self.lengths.tolist(),
             "recent": list(self.recent),
-            "loss": (self.loss_sum, self.loss_count),
+            "sums": dict(self.sums),
+            "updates": self.updates,
+            "reported_at": self.reported_at,
         }
 
     def close(self) -> None:

@@ -1,1 +1,0 @@
-"""Work made of many runs: reproductions, sweeps and the benchmark."""

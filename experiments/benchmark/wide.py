@@ -1,0 +1,136 @@
+"""Timings without a peer: other sizes, other agents, and the costs around training."""
+
+import functools
+import sys
+import tempfile
+import time
+import timeit
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+
+import dqn_jax
+from dqn_jax.errors import UsageError
+from dqn_jax.replay import priorities
+from dqn_jax.runs.checkpoint import Checkpoints
+from dqn_jax.settings import resolution
+from dqn_jax.training import machine
+from dqn_jax.training.session import Session
+from experiments.benchmark.peers import timed_run
+from experiments.reproduce.runner import take_steps, warm_session
+
+Row = dict[str, Any]
+_VARIATIONS: dict[str, dict[str, Any]] = {
+    "Pong, the fast recipe": {},
+    "Seaquest (18 actions)": {"env": "Seaquest"},
+    "1 environment": {"num_envs": 1},
+    "64 environments": {"num_envs": 64},
+    "batch 512, an update every 128 steps": {"batch_size": 512, "update_period": 128},
+    "MTQN": {"agent": "mtqn"},
+    "Rainbow": {"agent": "rainbow"},
+}
+
+
+def measure_variations() -> Iterator[Row]:
+    yield _row("the help text", timed_run([sys.executable, "-m", "experiments.atari", "--help"])[0], "s")
+    yield _row(
+        "importing all that training needs",
+        timed_run([sys.executable, "-c", "import dqn_jax.training.seeds"])[0],
+        "s",
+    )
+    for title, changes in _VARIATIONS.items():
+        with warm_session(**{"env": "Pong"} | changes) as session:
+            yield _row(title, take_steps(session, 2048), "steps/s")
+    for env, agent in (("CartPole-v1", "dqn"), ("CartPole-v1", "mtqn"), ("Pong", "dqn"), ("Pong", "mtqn")):
+        with tempfile.TemporaryDirectory() as out:
+            dqn_jax.train(env, agent=agent, steps=8, eval_episodes=0, figures=False, out=out, quiet=True)
+            policy, obs = dqn_jax.load(out), dqn_jax.make_env(out).reset(seed=0)[0]
+            policy.act(obs)
+            yield _row(
+                f"policy.act, {agent} on {env}",
+                1e3 * timeit.timeit(functools.partial(policy.act, obs), number=1000),
+                "µs",
+            )
+
+
+def measure_large_replay(rounds: int = 10) -> Iterator[Row]:
+    """The replays are filled with copies of real rows."""
+    if machine.free_memory() < 16e9:
+        raise UsageError("the case large_replay needs 16 GB of free memory, and 8 GB of disk")
+    with (
+        warm_session("Pong", replay_capacity=10_000) as small,
+        warm_session("Pong", replay_capacity=1_000_000) as large,
+        warm_session("Pong", replay_capacity=1_000_000, prioritized=True) as prioritized,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        sessions = [_filled(session) for session in (small, large, prioritized)]
+        seconds = np.array([[1 / take_steps(d, 512) for d in sessions] for _ in range(rounds)])
+        yield _row("time of a step, 1M replay over 10,000", np.median(seconds[:, 1] / seconds[:, 0]), "ratio")
+        yield _row(
+            "time of a step, prioritized over uniform, 1M replay",
+            np.median(seconds[:, 2] / seconds[:, 1]),
+            "ratio",
+        )
+
+        checkpoints, period = (
+            Checkpoints(Path(folder), large.algorithm.replay),
+            large.settings.checkpoint_period,
+        )
+        before = psutil.Process().memory_info().rss
+        yield _row("saving all of a 1M replay", _seconds(lambda: large.save(checkpoints, {})), "s")
+        yield _row(
+            "memory that this leaves in use", (psutil.Process().memory_info().rss - before) / 1e6, "MB"
+        )
+        yield _row("loading it", _seconds(lambda: checkpoints.load(large.state.ring)), "s")
+        written = large.state.ring.written + period // large.settings.num_envs
+        large.state = large.state._replace(ring=large.state.ring._replace(written=written))
+        share = _seconds(lambda: large.save(checkpoints, {})) / (period * np.median(seconds[:, 1]))
+        yield _row("a checkpoint's share of training time, 1M replay", 100 * share, "%")
+
+
+def measure_long_runs() -> Iterator[Row]:
+    """Memory at the end of ten times the default CartPole run, over memory at the end of its first tenth."""
+    usual = resolution.resolve({"env": "CartPole-v1"}).steps
+    for driver in ("host", "compiled"):
+        used: list[int] = []
+        with tempfile.TemporaryDirectory() as out:
+            dqn_jax.train(
+                "CartPole-v1",
+                driver=driver,
+                steps=10 * usual,
+                log_period=usual,
+                callback=lambda _, used=used: used.append(psutil.Process().memory_info().rss),
+                eval_episodes=0,
+                figures=False,
+                out=out,
+                quiet=True,
+            )
+        yield _row(f"memory after ten times the usual steps, {driver} driver", used[-1] / used[0], "ratio")
+
+
+def _filled(session: Session) -> Session:
+    ring, real = session.state.ring, int(session.state.ring.written)
+    for field in jax.tree.leaves((ring.step, ring.action)):
+        for start in range(real, ring.rows, real):
+            field[start : min(start + real, ring.rows)] = field[: min(real, ring.rows - start)]
+    if ring.priorities:
+        ring.priorities.levels[-1][: session.settings.replay_capacity] = 1
+        for depth in reversed(range(priorities.DEPTH - 1)):
+            level, below = ring.priorities.levels[depth : depth + 2]
+            level[:] = below.reshape(len(level), -1).sum(1)
+    session.state = session.state._replace(ring=ring._replace(written=np.int32(ring.rows)))
+    return session
+
+
+def _seconds(work: Callable[[], Any]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def _row(title: str, value: float, unit: str) -> Row:
+    return {"what": title, "value": float(f"{value:.3g}"), "unit": unit}

@@ -1,0 +1,1 @@
+"""The studies: work made of many runs, with its tables and figures."""

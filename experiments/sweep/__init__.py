@@ -1,0 +1,1 @@
+"""A grid of runs, and running it on Ray."""
