@@ -13,6 +13,7 @@ from probes import CATCH
 
 import dqn_jax
 from dqn_jax import UsageError
+from dqn_jax.training import drivers, seeds
 
 
 @pytest.mark.parametrize(
@@ -116,3 +117,19 @@ def test_a_nan_in_the_compiled_loop_is_traced_to_the_environment(train):
 
     with pytest.raises(dqn_jax.TrainingError, match="NaN or infinite observation"):
         train(dataclasses.replace(CATCH, step=step))
+
+
+def test_seeds_in_one_program_equal_single_runs_and_resume_exactly(train, monkeypatch):
+    monkeypatch.setattr(seeds, "JOINS_SEEDS_ON", ["cpu"])
+    options = dict(env=CATCH, steps=600, log_period=200)
+    with monkeypatch.context() as patch:
+        patch.setattr(drivers, "compiled", None)
+        whole = train(seeds=3, **options)
+        train(seeds=3, out="cut", callback=lambda now: now.step < 200 * (1 + now.seed), **options)
+        resumed = train(seeds=3, out="cut", **options)
+    assert [run.summary["params_sha256"] for run in resumed] == [
+        run.summary["params_sha256"] for run in whole
+    ]
+    single = train(seed=2, **options)
+    assert (single.path / "episodes.csv").read_text() == (whole[2].path / "episodes.csv").read_text()
+    assert_allclose(*(dqn_jax.load(run).q_values([1, 2, 0]) for run in (single, whole[2])), atol=2e-3)

@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +11,7 @@ from dqn_jax.envs.spaces import Part, Spaces, Step
 from dqn_jax.networks.layers import NoisyDense
 from dqn_jax.networks.memory import MemoryGate
 from dqn_jax.settings import resolution
+from dqn_jax.speed.norms import norm_relu
 from dqn_jax.speed.products import convolve, multiply, plain_convolve, plain_multiply
 from dqn_jax.training.assembly import build_actor
 
@@ -72,6 +74,18 @@ def test_bfloat16_rounds_only_what_is_multiplied(quick, plain, shapes, stride):
 
     ours, exact = value_and_gradients(quick, "bfloat16"), value_and_gradients(plain, "float32")
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-4), ours, exact)
+
+
+def test_the_quick_norm_equals_flaxs():
+    def plain(x, scale, bias):
+        return nn.relu(nn.LayerNorm().apply({"params": {"scale": scale, "bias": bias}}, x))
+
+    inputs = 3 + random(2, 3, 4, 5), random(5), random(1, 5)[0]
+    quick, flaxs = (
+        jax.value_and_grad(lambda *x, f=f: jnp.sin(f(*x)).sum(), (0, 1, 2))(*inputs)
+        for f in (norm_relu, plain)
+    )
+    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-4), quick, flaxs)
 
 
 def test_dueling_takes_the_mean_over_actions_only():

@@ -95,8 +95,8 @@ def test_the_benchmark_takes_ratios_within_rounds_and_checks_the_work(tmp_path):
             return {"version": "1", "peak_mb": 1, "device": "cpu"} | next(results)
 
     results = iter([{"speed": speed, "updates": 5} for speed in (6, 2, 8, 4, 90, 10)])
-    sb3, cleanrl = race.race("pong_2015", Scripted(tmp_path, {}), rounds=3)
-    assert (sb3["ratio"], sb3["lowest"], sb3["highest"], cleanrl["ratio"]) == (3, 2, 9, 2.5)
+    (sb3,) = race.race("pong_2015", Scripted(tmp_path, {}), rounds=3)
+    assert (sb3["ratio"], sb3["lowest"], sb3["highest"]) == (3, 2, 9)
     results = iter([{"speed": 1, "updates": updates} for updates in (5, 6)])
     with pytest.raises(TrainingError, match="not the same work"):
         race.race("pong_2015", Scripted(tmp_path, {}), rounds=1)

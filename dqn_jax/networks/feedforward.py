@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dqn_jax.errors import UsageError
-from dqn_jax.networks.layers import Style
+from dqn_jax.networks.layers import NormRelu, Style
 
 ConvLayers = tuple[tuple[int, int, int], ...]  # filters, kernel side, stride
 CONVOLUTIONS: dict[str, ConvLayers] = {
@@ -54,9 +54,7 @@ class ConvNet(nn.Module):
                 if min(x.shape[1:3]) < kernel:
                     raise UsageError("the image is too small for these convolutions: use convolutions=auto")
                 x = self.style.conv(x, filters, kernel, stride, f"conv_{image_index}_{index}")
-                if self.conv_norm:
-                    x = nn.LayerNorm(name=f"norm_{image_index}_{index}")(x)
-                x = nn.relu(x)
+                x = NormRelu(name=f"norm_{image_index}_{index}")(x) if self.conv_norm else nn.relu(x)
             features.append(x.reshape(len(x), -1))
         return MLP(self.hidden_sizes, self.layer_norm, self.style, name="mlp")(jnp.concatenate(features, -1))
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from dqn_jax.speed.norms import norm_relu
 from dqn_jax.speed.products import convolve, multiply
 
 
@@ -17,6 +18,15 @@ def _uniform(bound: float) -> Any:
 
 def _dense(features: int, dtype: Any, **options: Any) -> nn.Dense:
     return nn.Dense(features, dot_general=lambda x, kernel, *_, **__: multiply(x, kernel, dtype), **options)
+
+
+class NormRelu(nn.Module):
+    """LayerNorm over each pixel's channels, and ReLU."""
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        return norm_relu(x, scale, self.param("bias", nn.initializers.zeros, x.shape[-1:]))
 
 
 class NoisyDense(nn.Module):

@@ -25,6 +25,10 @@ from dqn_jax.training.console import Console
 from dqn_jax.training.evaluation import describe_score
 from dqn_jax.training.loop import Job, run_job
 from dqn_jax.training.planning import LOCK, Planned
+from dqn_jax.training.together import Together
+
+JOINS_SEEDS_ON = ["gpu", "tpu"]  # on a CPU, threads are faster
+_COPIES_WHEN_TOGETHER = 3  # of each seed's state: as given, stacked, and handed back
 
 
 def run_all(planned: list[Planned], own: Mapping[str, Any], callback: Any, quiet: bool) -> list[Run]:
@@ -33,12 +37,18 @@ def run_all(planned: list[Planned], own: Mapping[str, Any], callback: Any, quiet
     first, devices = planned[0], jax.local_devices()
     s, out = first.settings, first.folder if len(planned) == 1 else first.folder.parent
     algorithms = [shared_algorithm(run.settings, run.task.spaces, own, run.fingerprints) for run in planned]
-    workers = min(
-        machine.runs_that_fit(s, first.task.spaces, algorithms[0], len(planned)),
-        max(machine.cores(), len(devices)),
-    )
+    fitting = machine.runs_that_fit(s, first.task.spaces, algorithms[0], _COPIES_WHEN_TOGETHER * len(planned))
+    workers, together = min(fitting, len(planned), max(machine.cores(), len(devices))), []
     if first.task.found and (first.task.found.uses_global_random or first.task.most_scored_at_once(s) == 1):
         workers = 1  # side by side they would share the generator, or need a second simulator
+    joinable = (
+        s.driver == "compiled" and len(planned) > len(devices) and devices[0].platform in JOINS_SEEDS_ON
+    )
+    if joinable and fitting == _COPIES_WHEN_TOGETHER * len(planned):
+        workers, together = (
+            len(planned),
+            [Together(len(planned[i :: len(devices)])) for i in range(len(devices))],
+        )
     console, device_name = (
         Console(sum(run.settings.steps for run in planned), quiet),
         machine.describe(devices[0]),
@@ -48,11 +58,13 @@ def run_all(planned: list[Planned], own: Mapping[str, Any], callback: Any, quiet
     )
 
     def work(index: int) -> None:
-        if stop.is_set():
-            raise Interrupted(out)
         # Each seed stays on one device, which makes its result the same however many there are.
-        with jax.default_device(devices[index % len(devices)]):
-            _train(Job(planned[index], algorithms[index], callback, console, stop, device_name))
+        place = index % len(devices)
+        drive = together[place] if together else None
+        with jax.default_device(devices[place]), drive.member() if drive else contextlib.nullcontext():
+            if stop.is_set():
+                raise Interrupted(out)
+            _train(Job(planned[index], algorithms[index], callback, console, stop, device_name, drive))
 
     with _stop_on_signals() as stop, contextlib.closing(console), contextlib.ExitStack() as locks:
         for run in planned:

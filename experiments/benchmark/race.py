@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from dqn_jax.errors import TrainingError, UsageError
+from dqn_jax.errors import TrainingError, UsageError, warn
 from dqn_jax.runs.folder import Run
-from experiments.benchmark.cases import CASES, CLEANRL_OVER_SB3, SB3_STEPS_TO_PONG_18, Case
-from experiments.benchmark.peers import TITLES, Peers, timed_run
+from experiments.benchmark.cases import CASES, SB3_STEPS_TO_PONG_18, Case
+from experiments.benchmark.peers import SCRIPTS, TITLES, Peers, timed_run
 
 Row = dict[str, Any]
 
@@ -22,24 +22,22 @@ def race(name: str, peers: Peers, rounds: int, **changes: Any) -> list[Row]:
     case = CASES[name]
     if case.whole_process:
         return list(_race_commands(case, peers, rounds))
-    work = case.work | changes
-    results = [{side: peers.measure(side, work) for side in ("dqn_jax", *case.peers)} for _ in range(rounds)]
+    work, racing = case.work | changes, [peer for peer in case.peers if peers.has(peer)]
+    for peer in (peer for peer in case.peers if peer not in racing):
+        warn(f"{name} is run without {TITLES[peer]}: name a clone of it with --{SCRIPTS[peer][0]}")
+    if not racing:
+        return []
+    # gymnax is no dependency of ours, so we play the very copy that the peer plays.
+    ours = work | ({"packages": peers.packages(racing[0])} if work["env"].startswith("gymnax/") else {})
+    results = [
+        {"dqn_jax": peers.measure("dqn_jax", ours)} | {peer: peers.measure(peer, work) for peer in racing}
+        for _ in range(rounds)
+    ]
     updates = {side: result["updates"] for side, result in results[0].items()}
     if len(set(updates.values())) > 1:
         raise TrainingError(f"{name} is not the same work on each side; the updates made are {updates}")
-    rows = []
-    for peer in case.peers:
-        ours, theirs = ([result[side] for result in results] for side in ("dqn_jax", peer))
-        rows.append(_row(case.title, peer, "steps/s", ours, theirs))
-        if peer == "sb3" and work["env"].startswith("ALE/"):
-            faster = [
-                result | {"speed": CLEANRL_OVER_SB3 * result["speed"], "peak_mb": np.nan} for result in theirs
-            ]
-            rows.append(
-                _row(case.title, peer, "steps/s", ours, faster)
-                | {"peer": f"CleanRL as {CLEANRL_OVER_SB3}x SB3"}
-            )
-    return rows
+    mine = [result["dqn_jax"] for result in results]
+    return [_row(case.title, peer, "steps/s", mine, [result[peer] for result in results]) for peer in racing]
 
 
 def race_to_pong_18(peers: Peers, out: Path, seed: int) -> list[Row]:
