@@ -24,7 +24,7 @@ from dqn_jax.runs.folder import CONFIG, POLICY, Run, is_run
 from dqn_jax.settings import parsing
 from dqn_jax.settings.agents import spell_out
 from dqn_jax.settings.fields import OWN, Settings
-from dqn_jax.settings.own import OF_TASK, require_own, split_own
+from dqn_jax.settings.own import OF_TASK, not_imported, require_own, split_own
 from dqn_jax.speed.process import configure_xla
 from dqn_jax.targets import allowed_only
 from dqn_jax.training.assembly import build_actor
@@ -137,7 +137,9 @@ def _exported_mask(spaces: Spaces, inputs: Any) -> Any:
     if spaces.mask_source == "info":
         return None
     mask = inputs[-1 if spaces.mask_index is None else spaces.mask_index] != 0
-    if spaces.choices and mask.shape != (spaces.num_actions,):  # one for each element of the action
+    if (
+        spaces.choices and spaces.mask_index is not None and mask.shape == (sum(spaces.choices.span),)
+    ):  # as in `allowed`
         columns = np.reshape(spaces.actions, (spaces.num_actions, -1)) - spaces.choices.low
         mask = mask[columns + np.int32(np.cumsum([0, *spaces.choices.span[:-1]]))].all(-1)
     return mask | ~mask.any()
@@ -153,9 +155,7 @@ def load(run: str | os.PathLike, *, torso: Any = None, agent: Any = None) -> Pol
     actor = build_actor(run.settings, run.spaces, own)
     like = jax.eval_shape(actor.init, np.zeros(2, np.uint32), run.spaces.blank_step(1))
     variables = weights.load_weights(run.path, like)
-    if own and not run.is_same(
-        "torso", values["torso"], fingerprints(run.settings, run.spaces, own)["torso"]
-    ):
+    if own and not run.is_same("torso", values["torso"], fingerprints(run.settings, run.spaces, own)):
         raise UsageError(f"this torso computes something other than the one that {run.path} was trained with")
     return Policy(actor, variables, run, weights.read_weights(run.path)[1])
 
@@ -169,12 +169,12 @@ def task_of(run: Run, given: Mapping[str, Any], *, scoring: bool) -> tuple[Task,
     values, s = names.canonical(parsing.parse(values), implied=False), run.settings
     if scoring and values.get("eval_env", s.eval_env):  # it stands in, so the training one need not be given
         if ":" in s.eval_env and "eval_env" not in values:
-            raise _not_imported("eval_env", s.eval_env)
+            raise not_imported("eval_env", s.eval_env)
         s = as_eval_env(dataclasses.replace(s, eval_env=values.pop("eval_env", s.eval_env)))
         own = {"env" if name == "eval_env" else name: thing for name, thing in own.items() if name != "env"}
         values.pop("env", None)
     elif "env" not in values and ":" in s.env:
-        raise _not_imported("env", s.env)
+        raise not_imported("env", s.env)
     elif "env" in own and not s.env.startswith(OWN):  # it stands for the id, with the id's arguments and view
         del values["env"]
     elif (
@@ -186,13 +186,7 @@ def task_of(run: Run, given: Mapping[str, Any], *, scoring: bool) -> tuple[Task,
     values["eval_env"] = ""
     s = dataclasses.replace(s, **values)
     require_own(s, own, OF_TASK)
-    return open_task(s, own).with_spaces(run.spaces, of=run.path), s
-
-
-def _not_imported(name: str, value: str) -> UsageError:
-    return UsageError(
-        f"this run's {name} ({value.removeprefix(OWN)}) is never imported unasked: give it again as `{name}`"
-    )
+    return open_task(s, own).with_spaces(run.spaces, of=run.path, own_masks=True), s
 
 
 def make_env(

@@ -10,6 +10,7 @@ import dqn_jax
 from dqn_jax import UsageError
 from dqn_jax.errors import say
 from dqn_jax.settings import cli
+from dqn_jax.settings.fields import OWN
 from dqn_jax.settings.parsing import parse_number
 
 FLAGS = {
@@ -35,8 +36,10 @@ def main(
         raise UsageError("name one run folder")
     run = dqn_jax.Run(paths[0])
     video_steps = parse_number("video_steps", video_steps, whole=True, low=1)
-    if video is not None and Path(video).suffix.lower() not in (".mp4", ".gif"):
-        raise UsageError(f"the video must end in .mp4 or .gif: {video}")
+    if video is not None:
+        from dqn_jax.analysis.video import refuse_other_format
+
+        refuse_other_format(Path(video))
     video_path, export_path = (None if name is None else _output(run, name) for name in (video, export))
 
     if run.status != "finished":
@@ -45,7 +48,7 @@ def main(
     if export_path:
         policy.export(export_path)
         say(f"Exported policy: {export_path}")
-    _print_scores(run, dqn_jax.evaluate(run, **options))
+    _print_scores(run, dqn_jax.evaluate(run, **options), options.get("eval_env"))
     if video_path:
         shown = {name: value for name, value in options.items() if name not in ("episodes", "max_steps")}
         say(f"Video of {dqn_jax.film(run, video_path, video_steps, **shown)} steps: {video_path}")
@@ -64,11 +67,14 @@ def _output(run: Any, name: str) -> Path:
     return path
 
 
-def _print_scores(run: Any, scores: Any) -> None:
+def _print_scores(run: Any, scores: Any, eval_env: str | None) -> None:
     from dqn_jax.analysis import published, statistics
     from dqn_jax.settings.agents import label
 
-    env, mean = run.settings.env.removeprefix("own:"), statistics.mean(scores.returns)
+    env, mean = (
+        (eval_env or run.settings.eval_env or run.settings.env).removeprefix(OWN).removesuffix("-v5"),
+        statistics.mean(scores.returns),
+    )
     say(f"{label(run.settings)} on {env}: score {scores}")
     say(f"Mean with its 95% bootstrap interval over episodes: {mean}")
     if env.startswith("ALE/") and (normalized := published.human_normalized(env, scores.mean)) is not None:

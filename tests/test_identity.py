@@ -139,3 +139,44 @@ def test_a_callback_loads_the_weights_that_were_scored(train):
     )
     assert len({tuple(mine) for mine, _ in pairs}) == 3
     np.testing.assert_array_equal(*zip(*pairs, strict=True))
+
+
+def test_what_a_random_trial_cannot_see_is_told_apart_too(train):
+    class Lock(Cue):
+        """Twenty right answers in a row open it."""
+
+        def __init__(self, bonus=0.0, seeded=True):
+            super().__init__(length=20)
+            self.bonus, self.seeded = bonus, seeded
+
+        def step(self, action):
+            obs, reward, over, *rest = super().step(action)
+            noise = 0 if self.seeded else np.random.default_rng().random()
+            return obs, reward + over * self.bonus + noise, over or not reward, *rest
+
+    runs = [train(lambda: Lock(0.0), steps=3000, out="run"), train(lambda: Lock(100.0), steps=8)]
+    assert len({row["task"] for row in dqn_jax.compare(runs).scores}) == 2
+    with pytest.raises(UsageError, match="pays something other for its best episode"):
+        train(lambda: Lock(100.0), steps=3000, out="run")
+    assert train(lambda: Lock(0.0), steps=3000, out="run").summary == runs[0].summary
+
+    pairs = {
+        "unseeded": [lambda bonus=bonus: Lock(bonus, seeded=False) for bonus in (1.0, 2.0)],
+        "limit": [
+            lambda most=most: gymnasium.make("MountainCar-v0", max_episode_steps=most) for most in (600, 900)
+        ],
+    }
+    for out, (before, changed) in pairs.items():
+        for _ in range(2):
+            train(before, steps=8, eval_episodes=0, out=out)
+        with pytest.raises(UsageError, match="does something other"):
+            train(changed, steps=8, eval_episodes=0, out=out)
+
+
+def test_after_an_upgrade_of_jax_the_names_decide(tmp_path):
+    given = planning.read_given({"env": CATCH, "loss": scaled_loss})
+    plan = planning.plan_runs(*given, tmp_path)[0]
+    dataclasses.replace(plan, fingerprints={"env": ["other"], "loss": "other"}).write_config("cpu")
+    config = tmp_path / "config.json"
+    config.write_text(config.read_text().replace('"jax": "', '"jax": "older than '))
+    assert planning.plan_runs(*given, tmp_path)[0].continued

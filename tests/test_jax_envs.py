@@ -101,6 +101,7 @@ def test_gymnasium_wrappers_move_it_to_the_host(train):
     [
         (lambda state, action, key: CATCH.step(state, 1 if action else 0, key), "cannot be traced"),
         (lambda state, action, key: CATCH.step(np.asarray(state), action, key), "cannot be traced"),
+        (lambda state, action, key: CATCH.step(state, action + np.random.randint(10**6), key), "is not pure"),
         (lambda *now: CATCH.step(*now)[:4], "terminated, truncated"),
         (lambda *now: (jnp.zeros(9), *CATCH.step(*now)[1:]), "keep the shapes"),
     ],

@@ -114,6 +114,28 @@ def test_actions_of_several_elements(train, space):
         train(Several)
 
 
+def test_an_eval_env_may_keep_its_mask_elsewhere(train):
+    class InInfo(MaskMethod):
+        def reset(self, **kwargs):
+            return super().reset(**kwargs)[0], {"action_mask": self.action_masks()}
+
+    run = train(InInfo, eval_env=MaskMethod, steps=8)  # its `step` refuses a forbidden action
+    assert dqn_jax.evaluate(run, 20, epsilon=1, eval_env=MaskMethod).mean < 0
+
+
+def test_an_unrepeatable_mask_is_not_broken_by_a_resume(train):
+    class Unseeded(MaskMethod):
+        def __init__(self):
+            super().__init__(length=9)
+
+        def look(self):
+            self.bit = int(np.random.default_rng().integers(2))
+            return [self.bit]
+
+    train(Unseeded, out="run", log_period=200, callback=lambda _: False)
+    assert train(Unseeded, out="run").status == "finished"
+
+
 def test_a_simulator_that_allows_one_live_instance(train):
     class Licensed(Cue):
         live = False
@@ -128,6 +150,8 @@ def test_a_simulator_that_allows_one_live_instance(train):
 
     runs = train(Licensed, num_envs=1, seeds=2, steps=2000, eval_episodes=20)
     assert [run.summary["eval_return"] for run in runs] == [1, 1]
+    with pytest.raises(UsageError, match="eval_period needs a second environment"):
+        train(Licensed, num_envs=1, eval_period=100)
 
 
 def test_one_object_serves_one_environment_and_is_refused_for_more(train):

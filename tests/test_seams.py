@@ -50,6 +50,9 @@ def test_an_exploration_rule_chooses_after_the_warm_up(train):
         ({"augment": lambda batch, key: batch.obs}, "a batch of the same shapes"),
         ({"explore": lambda q, *_: q.argmax(-1)}, "probabilities"),
         ({"torso": nn.Sequential([nn.Dense(4), nn.Dropout(0.5, deterministic=False)])}, "argument `train`"),
+        ({"torso": nn.Sequential([nn.Dense(4), nn.Dropout(0.5)])}, "never be on"),
+        ({"torso": nn.Sequential([nn.Dense(4), nn.Dropout(0.5, deterministic=True)])}, "never be on"),
+        ({"augment": lambda batch: batch}, r"must take \(batch, key\)"),
         ({"torso": nn.Sequential([nn.BatchNorm(use_running_average=True)])}, "never gather"),
         ({"torso": nn.Sequential([nn.BatchNorm(use_running_average=False)])}, "argument `train`"),
     ],
@@ -104,6 +107,12 @@ def test_a_run_starts_from_anothers_weights(train):
             train(**options | change | {"out": None})
     shutil.rmtree(source)
     assert train(**options | {"steps": 1200}).summary["eval_return"] == 50
+
+
+def test_weights_that_were_learned_in_the_users_unit_stay_in_it(train):
+    source = train(lambda: Cue(pay=(50, 0)), steps=3000, normalize_rewards=False)
+    run = train(lambda: Cue(pay=(50, 0)), init_from=source, steps=240)
+    assert dqn_jax.load(run).q_values([1])[1] == pytest.approx(50, rel=0.2)
 
 
 def test_a_callback_keeps_the_best_policy_and_logs_columns(train):

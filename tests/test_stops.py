@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -32,6 +33,12 @@ def test_an_exception_in_a_step_is_saved_and_continued_exactly(train):
     assert outcome(train(Fragile, num_envs=2, steps=2000, out="run")) == outcome(
         train(Fragile, num_envs=2, steps=2000)
     )
+
+
+def test_an_exit_in_a_callback_is_saved(train):
+    with pytest.raises(SystemExit):
+        train(Cue, out="run", log_period=400, callback=lambda _: sys.exit())
+    assert dqn_jax.load("run").step == 400
 
 
 def test_a_worker_that_dies_is_named_and_the_run_saved(train, monkeypatch):

@@ -101,3 +101,10 @@ def test_images_stay_in_range_when_the_scenery_changes():
 def test_a_reward_too_large_for_float32_is_named(train):
     with pytest.raises(dqn_jax.TrainingError, match=r"reward of size 1e\+20, above the limit"):
         train(lambda: Cue(pay=(1e20, 0)))
+
+
+def test_one_wild_observation_does_not_flatten_a_feature(train):
+    def show(bit, time, rng):
+        return [1e4 if rng.random() < 5e-4 else bit]
+
+    assert train(lambda: Cue(show), steps=12_000, eval_episodes=50).summary["eval_return"] > 0.95

@@ -116,7 +116,12 @@ def _by_task(runs: list[Run]) -> dict[str, list[Run]]:
 
 
 def _same_task(a: Run, b: Run) -> bool:
-    return all(same_trial(a.fingerprints.get(name), b.fingerprints.get(name)) for name in ("env", "eval_env"))
+    if "jax" in a.traits and not a.traced_as(b.config.get("versions", {})):
+        return True  # only the name is left to go by
+    numbers = {run.fingerprints.get("env_numbers") for run in (a, b)} - {None}
+    return len(numbers) < 2 and all(
+        same_trial(a.fingerprints.get(n), b.fingerprints.get(n)) for n in ("env", "eval_env")
+    )
 
 
 def _value(run: Run, name: str) -> Any:

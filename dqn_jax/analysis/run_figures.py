@@ -7,12 +7,13 @@ from matplotlib.figure import Figure
 
 from dqn_jax.runs.folder import Run
 from dqn_jax.settings.agents import label
+from dqn_jax.settings.fields import OWN
 
 _MOST_DOTS = 2_000
 
 
 def draw_all(run: Run) -> None:
-    title = f"{label(run.settings)} on {run.settings.env.removeprefix('own:')}, seed {run.settings.seed}"
+    title = f"{label(run.settings)} on {run.settings.env.removeprefix(OWN)}, seed {run.settings.seed}"
     drawings: dict[str, Any] = {"curve.png": _draw_curves}
     if (run.path / "pole_training.csv").exists():
         drawings["pole_angles.png"] = _draw_pole

@@ -33,12 +33,16 @@ def film(
 ) -> int:
     """Films a run's policy where it is scored. `env`, `eval_env` and `wrappers` are as for `evaluate`."""
     run, path = Run(run), Path(path).expanduser()
-    if path.suffix.lower() not in (".mp4", ".gif"):
-        raise UsageError(f"the video must end in .mp4 or .gif: {path}")
+    refuse_other_format(path)
     s = dataclasses.replace(run.settings, **parsing.parse({"seed": seed, "eval_epsilon": epsilon}))
     policy = load(run, torso=torso, agent=agent)
     with contextlib.closing(env_of(run, task, "rgb_array", scoring=True)) as env:
         return record(policy, env, path, steps, s.seed, s.eval_epsilon)
+
+
+def refuse_other_format(path: Path) -> None:
+    if path.suffix.lower() not in (".mp4", ".gif"):
+        raise UsageError(f"the video must end in .mp4 or .gif: {path}")
 
 
 def record(

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from dqn_jax.envs.spaces import Step
+from dqn_jax.envs.spaces import Spaces, Step
+from dqn_jax.errors import TrainingError
 
+MAX_REWARD = 1e15  # in size; the square of a much larger return overflows float32
 # Independent random streams of one seed.
 TRAIN, EVALUATE, HELD_OUT, EXPLORE, SAMPLE, NETWORK, SHARED_STARTS = range(7)
 
@@ -76,3 +78,21 @@ def differs(step: Step, expected: Step) -> np.ndarray:
         (*step.obs, step.reward, step.last), (*expected.obs, expected.reward, expected.last), strict=True
     )
     return np.any([(a != b).reshape(len(a), -1).any(1) for a, b in pairs], axis=0)
+
+
+class UnusableStep(TrainingError):
+    """An environment gave a number that cannot be learned from."""
+
+
+def refuse_unusable(seen: Step, spaces: Spaces) -> None:
+    sizes = np.abs(seen.reward)
+    if (
+        not (largest := sizes[sizes.argmax()]) <= MAX_REWARD
+    ):  # argmax is quicker than max, and finds a NaN too
+        too_large = f"reward of size {largest:g}, above the limit of {MAX_REWARD:g},"
+        raise UnusableStep(
+            f"the environment gave a {too_large if largest < np.inf else 'NaN or infinite reward'}"
+        )
+    for part, array in zip(spaces.parts, seen.obs, strict=True):
+        if part.dtype == "float32" and not np.isfinite(array).all():
+            raise UnusableStep(f"the environment gave a NaN or infinite {part.title}")

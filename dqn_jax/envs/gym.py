@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from dqn_jax.envs.base import Logbook, Trace, derive_seed, differs
+from dqn_jax.envs.base import Logbook, Trace, derive_seed, differs, refuse_unusable
 from dqn_jax.envs.spaces import Spaces, Step
 from dqn_jax.envs.workers import Local, Worker
 from dqn_jax.errors import UsageError
@@ -21,6 +21,14 @@ class Rules(NamedTuple):
     trace: Trace | None = None
     life_loss_terminal: bool = False
     reseed_after: int = 0  # steps; 0 gives each episode its own seed, and more suits a slow seeding
+
+
+class Episode(NamedTuple):
+    """Enough to play one again, and to see whether the environment still pays the same for it."""
+
+    seed: int
+    actions: list[int]
+    score: float
 
 
 def mask_of(env: gymnasium.Env, spaces: Spaces, obs: Any, info: Any) -> Any:
@@ -44,7 +52,7 @@ class MaskInInfo(gymnasium.Wrapper):
         return self._with_mask(*self.env.step(action))
 
     def _with_mask(self, obs: Any, *rest: Any) -> Any:
-        mask = self.spaces.allowed(mask_of(self.env, self.spaces, obs, rest[-1]))
+        mask = mask_of(self.env, self.spaces, obs, rest[-1])
         return obs, *rest[:-1], rest[-1] | {"action_mask": mask}
 
 
@@ -67,7 +75,7 @@ class Player:
 
     def __init__(self, env: gymnasium.Env, spaces: Spaces, rules: Rules) -> None:
         self.env, self.spaces, self.rules = env, spaces, rules
-        self.ended, self.lives = True, 0
+        self.ended, self.lives, self.score = True, 0, 0.0
 
     def play(self, action: int, seed: int | None = None) -> tuple[Any, ...]:
         """Takes the action; or starts an episode, if the last one has ended or a seed is given."""
@@ -89,13 +97,18 @@ class Player:
         return parts, as_reward(reward), first, self.ended, bool(terminated), mask, trace
 
     def replay(self, seed: int, actions: list[int]) -> tuple[Any, ...]:
-        row = self.play(0, seed)
+        """The last row. If the environment goes another way, its reward is NaN, which no real step's is."""
+        row, self.score = self.play(0, seed), 0.0
         for action in actions:
-            if (
-                self.ended and not self.rules.reseed_after
-            ):  # it has gone another way, which no real step looks like
+            ended, forbidden = (
+                self.ended and not self.rules.reseed_after,
+                row[5] is not None and not row[5][action],
+            )
+            if ended or (forbidden and not self.ended):
+                self.score = math.nan
                 return row[0], math.nan, *row[2:]
             row = self.play(action)
+            self.score += float(np.float32(row[1]))
         return row
 
     def close(self) -> None:
@@ -149,6 +162,8 @@ class GymEnvs:
             ]
             self.open = self.open.pop_all()
         self.actions: list[int] | None = None
+        self.returns = np.zeros(num_envs)
+        self.best: Episode | None = None  # kept where each episode has its own seed
 
     def send(self, actions: Any) -> None:
         self.actions = np.asarray(actions).tolist()
@@ -160,9 +175,17 @@ class GymEnvs:
         if self.actions is None:
             self.send([0] * len(self.players))
         step, self.traces = stack(self.spaces, [player.answer() for player in self.players])
+        refuse_unusable(step, self.spaces)
         for index, (action, log) in enumerate(zip(self.actions or (), self.logbook.actions, strict=True)):
             self.logbook.turn_page(index) if self.due[index] else log.append(action)
         self._note_ends(step.last)
+        self.returns += step.reward
+        for index in np.flatnonzero(self.due).tolist() if not self.reseed_after and any(self.due) else ():
+            if self.returns[index] > (self.best.score if self.best else -np.inf):
+                self.best = Episode(
+                    self._seed(index), self.logbook.actions[index], float(self.returns[index])
+                )
+            self.returns[index] = 0
         return step
 
     def history(self) -> dict[str, np.ndarray]:
@@ -174,6 +197,7 @@ class GymEnvs:
             player.ask("replay", self._seed(index), self.logbook.actions[index])
         lost = differs(stack(self.spaces, [player.answer() for player in self.players])[0], expected)
         self._note_ends(expected.last)
+        self.returns[:] = np.where(expected.last, 0, -np.inf)  # these episodes' beginnings were not counted
         self.due = (self.due | lost).tolist()
         return lost
 

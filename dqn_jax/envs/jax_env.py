@@ -11,9 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from dqn_jax.envs.base import refuse_unusable
 from dqn_jax.envs.spaces import Spaces, Step
 from dqn_jax.envs.tracing import fingerprint
 from dqn_jax.errors import UsageError
+from dqn_jax.speed.process import configure_xla
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,9 +61,10 @@ class Dynamics:
             after, *shown = _returned(stepped, "step", "state, obs, reward, terminated, truncated")
             return (state, obs), (after, shown[0]), shown[1:], env.action_mask and env.action_mask(after)
 
+        configure_xla()
         try:
             key = jax.random.key(0)
-            start, after, numbers, _ = jax.eval_shape(once, key)
+            start, after, numbers, mask = jax.eval_shape(once, key)
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise UsageError(
                 f"{env.name} cannot be traced by JAX: {str(error).splitlines()[0]} "
@@ -77,7 +80,12 @@ class Dynamics:
         spaces = Spaces.from_gymnasium(*_gymnasium_spaces(env, start[1]))
         if env.action_mask:
             spaces = dataclasses.replace(spaces, masked=True, mask_source="method")
-        return cls(env, f"{fingerprint(once, key)}{env.max_steps}", spaces, env.max_steps, trace)
+        _refuse_misdeclared(env, spaces, start[1], mask)
+        if (traced := fingerprint(once, key)) != fingerprint(once, key):
+            raise UsageError(
+                f"{env.name} is not pure: it traces differently each time. Draw random numbers from `key`"
+            )
+        return cls(env, f"{traced}{env.max_steps}", spaces, env.max_steps, trace)
 
     @functools.partial(jax.jit, static_argnums=0)
     def start(self, keys: Array) -> Worlds:
@@ -133,8 +141,11 @@ class JaxEnvs:
         self.actions = actions
 
     def receive(self) -> Step:
-        self.worlds, step, self.traces = self.dynamics.advance(self.worlds, self.actions)
-        return step if isinstance(step.last, jax.core.Tracer) else jax.tree.map(np.asarray, step)
+        worlds, step, self.traces = self.dynamics.advance(self.worlds, self.actions)
+        if not isinstance(step.last, jax.core.Tracer):
+            refuse_unusable(step := jax.tree.map(np.asarray, step), self.dynamics.spaces)
+        self.worlds = worlds
+        return step
 
     def history(self) -> dict[str, np.ndarray]:
         leaves = [jax.random.key_data(x) if _is_key(x) else x for x in jax.tree.leaves(self.worlds)]
@@ -189,6 +200,20 @@ def _returned(result: Any, method: str, wanted: str) -> Any:
     if not isinstance(result, tuple) or len(result) != wanted.count(",") + 1:
         raise UsageError(f"a JaxEnv's `{method}` must return ({wanted})")
     return result
+
+
+def _refuse_misdeclared(env: JaxEnv, spaces: Spaces, obs: Any, mask: Any) -> None:
+    for part in spaces.parts:
+        given = part.within(obs)
+        if given.shape != part.shape or (
+            part.dtype != "float32" and jnp.issubdtype(given.dtype, jnp.floating)
+        ):
+            raise UsageError(
+                f"{env.name}: {part.title} is {given.dtype} of shape {given.shape}, "
+                f"and its space is {part.dtype} of shape {part.shape}"
+            )
+    if spaces.masked and (obs["action_mask"] if mask is None else mask).shape != (env.num_actions,):
+        raise UsageError(f"{env.name}: the action mask must have shape ({env.num_actions},)")
 
 
 def _gymnasium_spaces(env: JaxEnv, obs: Any) -> tuple[Any, Any]:

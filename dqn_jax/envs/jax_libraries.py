@@ -11,6 +11,7 @@ import numpy as np
 
 from dqn_jax.envs.jax_env import JaxEnv
 from dqn_jax.errors import UsageError, choose
+from dqn_jax.speed.process import configure_xla
 
 
 def from_name(name: str, keywords: dict[str, Any]) -> JaxEnv:
@@ -44,6 +45,7 @@ def as_jax_env(thing: Any) -> JaxEnv:
 
 
 def _library(name: str) -> Any:
+    configure_xla()  # importing one may start JAX
     try:
         return importlib.import_module(name)
     except ImportError as error:

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from dqn_jax.envs import numbers
 from dqn_jax.envs.gym import Player, Rules, checked, stack
 from dqn_jax.envs.spaces import Spaces
 from dqn_jax.errors import UsageError
 
 _MOST_STEPS, _MOST_SECONDS = 512, 1.0
 _ADDED_BY_MAKE = ("OrderEnforcing", "PassiveEnvChecker", "TimeLimit")
-_RUNNING_STATISTICS = ("obs_rms", "return_rms")  # of Gymnasium's normalising wrappers
 
 
 class Findings(NamedTuple):
@@ -25,6 +25,7 @@ class Findings(NamedTuple):
     layers: list[str]  # the names of the wrappers, outermost first, and then the environment's
     is_atari: bool
     behaviour: list[str] | None = None  # hashes of the first 1, 2, 4 ... steps; None if they do not repeat
+    numbers: str = ""  # a hash of those in its attributes and code
     unsaved: str = ""  # what a seed and actions do not bring back, if anything
     uses_global_random: bool = False
     single_object: bool = False  # each call gives the same one
@@ -33,26 +34,33 @@ class Findings(NamedTuple):
 def probe(env: gymnasium.Env, make_another: Callable[[], gymnasium.Env] | None) -> Findings:
     """Closes `env`. With `make_another`, it also plays at random, twice. Only one is ever open."""
     with global_random_kept(), contextlib.closing(env):
-        spaces, layers = _spaces(env), list(_layers(env))
-        names = [type(layer).__name__ for layer in layers if type(layer).__name__ not in _ADDED_BY_MAKE]
+        made_of = numbers.written(env) | numbers.held(env) if make_another else {}
+        spaces, kinds = _spaces(env), [type(layer).__name__ for layer in numbers.layers_of(env)]
+        names = [name for name in kinds if name not in _ADDED_BY_MAKE]
         names[-1] = env.spec.id if env.spec else names[-1]
         found = Findings(spaces, names, hasattr(env.unwrapped, "ale") and spaces.has_images)
         if make_another is None:
             return found
         behaviour, carried, uses_global = _play(env, spaces)
     with global_random_kept(), contextlib.closing(make_another()) as another:
-        _spaces(another)
+        again, single = numbers.written(another) | numbers.held(another), another.unwrapped is env.unwrapped
+        try:
+            _spaces(another)
+        except Exception as error:
+            if single:
+                raise UsageError("the env function must make a new environment on each call") from error
+            raise
         repeats = all(a == b for a, b in zip(behaviour, _play(another, spaces)[0], strict=False))
     reasons = {
         "it does not repeat from a seed": not repeats,
         "it draws from the global random generator": uses_global,
         f"it carries `{carried}` from one episode to the next": bool(carried),
     }
-    unsaved = next((reason for reason, holds in reasons.items() if holds), "")
-    single = another.unwrapped is env.unwrapped
+    steady = sorted(str(value) for name, value in made_of.items() if again.get(name) == value and not single)
     return found._replace(
         behaviour=behaviour if repeats else None,
-        unsaved=unsaved,
+        numbers=hashlib.sha256(str(steady).encode()).hexdigest()[:16],
+        unsaved=next((reason for reason, holds in reasons.items() if holds), ""),
         uses_global_random=uses_global,
         single_object=single,
     )
@@ -96,9 +104,11 @@ def _play(env: gymnasium.Env, spaces: Spaces) -> tuple[list[str], str, bool]:
     np.random.seed(0)
     untouched, deadline = _global_random(), time.monotonic() + _MOST_SECONDS
     player, rng, digest = Player(env, spaces, Rules()), np.random.default_rng(0), hashlib.sha256()
+    limits = [vars(layer).get("_max_episode_steps", np.inf) for layer in numbers.layers_of(env)]
+    digest.update(str(min(limits)).encode())  # it may lie beyond this trial
     hashes: list[str] = []
     step = stack(spaces, [player.play(0, seed=0)])[0]
-    at_start = _plain_attributes(env)
+    at_start = numbers.held(env)
     for count in range(1, _MOST_STEPS + 1):
         action = int(
             ((1 + rng.random(spaces.num_actions)) * (1 if step.mask is None else step.mask[0])).argmax()
@@ -117,28 +127,10 @@ def _play(env: gymnasium.Env, spaces: Spaces) -> tuple[list[str], str, bool]:
         if time.monotonic() > deadline:
             break
     player.play(0, seed=0)
-    changed = [name for name, value in _plain_attributes(env).items() if at_start.get(name, value) != value]
+    changed = [name for name, value in numbers.held(env).items() if at_start.get(name, value) != value]
     return hashes, "".join(changed[:1]), _global_random() != untouched
 
 
 def _global_random() -> Any:
     _, words, position, *_ = np.random.get_state()
     return random.getstate(), words.tobytes(), position  # type: ignore[attr-defined]
-
-
-def _layers(env: Any) -> Iterator[Any]:
-    yield env
-    if isinstance(env, gymnasium.Wrapper):
-        yield from _layers(env.env)
-
-
-def _plain_attributes(env: gymnasium.Env) -> dict[str, Any]:
-    """The numbers that the user's layers hold, apart from clock readings, and the lengths of their lists."""
-    values: dict[str, Any] = {}
-    for layer in _layers(env):
-        if not type(layer).__module__.startswith("gymnasium."):
-            values |= vars(layer)
-        values |= {name: value.count for name, value in vars(layer).items() if name in _RUNNING_STATISTICS}
-    sized = {name: len(value) for name, value in values.items() if isinstance(value, list | dict | set)}
-    numbers = {name: value for name, value in values.items() if isinstance(value, int | float | np.number)}
-    return sized | {name: value for name, value in numbers.items() if value == value and "time" not in name}

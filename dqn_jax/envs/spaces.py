@@ -47,8 +47,8 @@ class Part:
 
     @property
     def spread_shape(self) -> tuple[int, ...]:
-        """A picture has one unit for each channel. Anything that might be a table has one for each value."""
-        if self.kind != "image" or (self.dtype != "uint8" and self.size <= _LARGEST_TABLE):
+        """A picture in bytes has one unit for each channel. Anything else might be a table: one for each value."""
+        if self.kind != "image" or self.dtype != "uint8":
             return self.shape
         return tuple(1 if axis - self.height_axis in (0, 1) else n for axis, n in enumerate(self.shape))
 

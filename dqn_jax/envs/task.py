@@ -1,5 +1,6 @@
 """A task: all that training needs to know about an environment, whatever kind it is."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -11,7 +12,7 @@ import gymnasium
 
 from dqn_jax.envs import atari, names
 from dqn_jax.envs.base import TRAIN, Envs, Trace
-from dqn_jax.envs.gym import GymEnvs, Rules
+from dqn_jax.envs.gym import Episode, GymEnvs, Player, Rules
 from dqn_jax.envs.probe import Findings, probe
 from dqn_jax.envs.spaces import Spaces
 from dqn_jax.errors import UsageError
@@ -45,7 +46,15 @@ class Task:
         """What a user's environments do from a seed, or trace to."""
         mine = self.found.behaviour if self.found else [self.dynamics.fingerprint]
         other = self.scored_in.fingerprints.get("env") if self.scored_in else None
-        return {name: value for name, value in (("env", mine), ("eval_env", other)) if value}
+        return {
+            name: value
+            for name, value in (
+                ("env", mine),
+                ("eval_env", other),
+                ("env_numbers", self.found and self.found.numbers),
+            )
+            if value
+        }
 
     def scoring(self, s: Settings) -> tuple["Task", Settings]:
         """The task that scores are taken in, with its settings."""
@@ -81,11 +90,15 @@ class Task:
         rules = Rules(self.trace, training and s.life_loss_terminal, reseed_after)
         return GymEnvs(make, self.spaces, rules, num_envs, stream, s.subprocesses and num_envs > 1)
 
-    def with_spaces(self, spaces: Spaces, of: object) -> "Task":
+    def with_spaces(self, spaces: Spaces, of: object, *, own_masks: bool = False) -> "Task":
         """Read as a stored run read it, which may predate how such spaces are read today."""
         if not spaces.fits(self.spaces):
             raise UsageError(f"the environment's spaces are not those that {of} was trained on")
-        scored_in = self.scored_in and self.scored_in.with_spaces(spaces, of)
+        scored_in = self.scored_in and self.scored_in.with_spaces(spaces, of, own_masks=True)
+        if own_masks:
+            spaces = dataclasses.replace(
+                spaces, masked=self.spaces.masked, mask_source=self.spaces.mask_source
+            )
         return dataclasses.replace(self, spaces=spaces, scored_in=scored_in)
 
     def refuse_unfit(self, s: Settings) -> None:
@@ -104,6 +117,23 @@ class Task:
                 "the env function must make a new environment on each call: "
                 "one object serves only num_envs=1 and one seed, without eval_period"
             )
+        if s.eval_period and not self.scored_in and self.most_scored_at_once(s) == 1:
+            with contextlib.closing(self.make_one(s)):
+                try:
+                    self.make_one(s).close()
+                except Exception as error:
+                    raise UsageError(
+                        f"eval_period needs a second environment beside training's: {error!r}"
+                    ) from error
+
+    def pays_as_before(self, s: Settings, episode: Episode) -> bool:
+        """A trained agent's episode reaches rewards that a random trial does not."""
+        if self.found is None or self.found.unsaved:
+            return True
+        env = _make(self.source, self.wrappers, s, s.max_episode_steps, replaces_limit=True)
+        with contextlib.closing(Player(env, self.spaces, Rules())) as player:
+            player.replay(episode.seed, episode.actions)
+        return player.score == episode.score
 
 
 def open_task(s: Settings, own: Mapping[str, Any]) -> Task:

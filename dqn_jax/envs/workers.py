@@ -64,7 +64,7 @@ class Worker:
 
 def _serve(pipe: Any, build: bytes) -> None:
     for number in STOP_SIGNALS:  # the owning process saves the run, and then closes the pipe
-        signal.signal(number, signal.SIG_IGN)
+        signal.signal(number, lambda *_: None)  # SIG_IGN would pass on to a simulator's own children
     served = None
     with contextlib.suppress(EOFError, OSError):
         while True:

@@ -11,7 +11,8 @@ from dqn_jax.errors import UsageError
 from dqn_jax.runs.folder import CONFIG, Run
 from dqn_jax.settings import resolution
 from dqn_jax.settings.agents import AGENTS, Agent
-from dqn_jax.settings.fields import FIELDS, OWN
+from dqn_jax.settings.fields import FIELDS
+from dqn_jax.settings.own import not_imported
 
 
 def with_config(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -66,7 +67,5 @@ def _of_run(run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
     values["agent"] = s.agent if s.agent in AGENTS else Agent(s.agent)
     for name, value in values.items():
         if name not in given and name != "init_from" and isinstance(value, str) and ":" in value:
-            raise UsageError(
-                f"the {name} of that run ({value.removeprefix(OWN)}) is never imported unasked: give it again"
-            )
+            raise not_imported(name, value)
     return values

@@ -65,8 +65,8 @@ def _is_ours(path: Path) -> bool:
     )
 
 
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    write_atomically(path, (json.dumps(content, indent=2) + "\n").encode())
+def write_json(path: Path, content: Mapping[str, Any], indent: int | None = 2) -> None:
+    write_atomically(path, (json.dumps(content, indent=indent) + "\n").encode())
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -6,7 +6,6 @@ import functools
 import importlib.metadata
 import os
 import platform
-import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,11 +17,11 @@ from dqn_jax.envs.spaces import Spaces
 from dqn_jax.errors import UsageError
 from dqn_jax.runs.files import damaged, read_json, write_json
 from dqn_jax.settings import parsing, recipes
-from dqn_jax.settings.fields import FIELDS, Settings, without_effect
+from dqn_jax.settings.fields import FIELDS, OWN, Settings, without_effect
 from dqn_jax.settings.own import OF_TASK
 
 FORMAT_VERSION = 2
-CHECKPOINT = "checkpoint/state.safetensors"
+CHECKPOINT, BEST_EPISODE = "checkpoint/state.safetensors", "best_episode.json"
 CONFIG, SUMMARY, POLICY, FAILURE = "config.json", "summary.json", "policy.safetensors", "failure.txt"
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "numpy", "gymnasium", "ale-py")
 _TRACED_WITH = ("dqn-jax", "jax", "flax", "optax")
@@ -53,7 +52,7 @@ class Run(os.PathLike):
             self.fingerprints: dict[str, Any] = dict(stored.get("fingerprints", {}))
             self.spaces = Spaces.from_json(stored["spaces"])
             self.device: str = stored["device"]
-        except (KeyError, TypeError, UsageError) as error:
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise damaged(self.path / CONFIG, repr(error)) from error
 
     def __fspath__(self) -> str:
@@ -74,16 +73,26 @@ class Run(os.PathLike):
             raise damaged(self.path / SUMMARY, "it has no steps, or no eval_return")
         return summary
 
-    def is_same(self, name: str, value: str, fingerprint: Any) -> bool:
-        """Whether a user's object, by its name and fingerprint, is the one that this run had as `name`."""
-        was, theirs = getattr(self.settings, name), self.fingerprints.get(name)
-        if "fingerprints" not in self.config:  # format 1 has longer names, and none of use for a lambda
-            return "#" in was or _stem(was) == _stem(value)
-        if name in OF_TASK:  # a trial is short, so two that agree in it must also agree in name
-            return was == value and same_trial(theirs, fingerprint)
-        if all(self.config["versions"].get(package) == _versions()[package] for package in _TRACED_WITH):
-            return theirs == fingerprint
-        return was == value  # other releases trace one function to other operations
+    def is_same(self, name: str, value: str, fingerprints: Mapping[str, Any]) -> bool:
+        """Whether a user's object, by its name and these fingerprints, is the one that this run had as `name`."""
+        was, theirs, mine = getattr(self.settings, name), self.fingerprints.get(name), fingerprints.get(name)
+        # Format 1 has qualified names, and a hash for a lambda's.
+        same_name = was == value or "#" in was or was.endswith("." + value.removeprefix(OWN))
+        is_traced = name not in OF_TASK or "jax" in self.traits
+        if is_traced and not self.traced_as(_versions()):
+            return same_name
+        if name not in OF_TASK:
+            return theirs == mine if theirs else same_name
+        if name == "env" and not (theirs and mine):  # it does not repeat, so there is no behaviour to go by
+            theirs, mine = (
+                [found["env_numbers"]] if "env_numbers" in found else None
+                for found in (self.fingerprints, fingerprints)
+            )
+        return same_name and same_trial(theirs, mine)  # a trial is short, so the names must agree too
+
+    def traced_as(self, versions: Mapping[str, str]) -> bool:
+        """Other releases trace one function to other operations."""
+        return all(self.config.get("versions", {}).get(name) == versions.get(name) for name in _TRACED_WITH)
 
     @property
     def status(self) -> str:
@@ -142,7 +151,3 @@ def write_config(
 def _versions() -> dict[str, str]:
     packages = {name: importlib.metadata.version(name) for name in _PACKAGES}
     return {"dqn-jax": dqn_jax.__version__, "python": platform.python_version(), **packages}
-
-
-def _stem(name: str) -> str:
-    return re.split("[.:]", name.partition("(")[0])[-1]

@@ -1,5 +1,6 @@
 """The CSV logs of a run, which a resume cuts back to its checkpoint."""
 
+import codecs
 import csv
 import io
 import os
@@ -39,6 +40,10 @@ class Log:
     ) -> None:
         self.path = folder / f"{name}.csv"
         self.size, self.crc = mark or (0, 0)
+        if mark and self.path.exists() and (saved := self.path.read_bytes()).startswith(codecs.BOM_UTF8):
+            write_atomically(
+                self.path, saved.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+            )  # by an editor
         if mark and (not self.path.exists() or zlib.crc32(self.path.read_bytes()[: self.size]) != self.crc):
             raise damaged(self.path, "it does not match the checkpoint")
         self.file = self.path.open("ab")

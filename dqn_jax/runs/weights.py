@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from dqn_jax.errors import UsageError
@@ -33,15 +32,6 @@ def load_weights(run: Path, like: Any) -> Any:
             f"the weights in {run} do not fit its settings, or were made with other objects: {reason}"
         )
     return unflatten(like, arrays, run / POLICY)
-
-
-def adopted(arrays: Mapping[str, np.ndarray], variables: Any) -> Any:
-    """New variables with another run's arrays. Its scaling may be coarser, or lack the rewards' unit."""
-    wanted = flatten(variables)
-    taken = [
-        np.broadcast_to(arrays.get(name, new), new.shape).astype(new.dtype) for name, new in wanted.items()
-    ]
-    return jax.tree.unflatten(jax.tree.structure(variables), taken)
 
 
 def misfit(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:

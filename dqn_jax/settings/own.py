@@ -56,10 +56,14 @@ def require_own(settings: Settings, own: Mapping[str, Any], names: tuple[str, ..
     for name in names:
         value = getattr(settings, name)
         if value.startswith(OWN) and name not in own:
-            raise UsageError(
-                f"this run uses your own {name} ({value.removeprefix(OWN)}), "
-                f"which is never imported unasked: give it again as `{name}`"
-            )
+            raise not_imported(name, value)
+
+
+def not_imported(name: str, value: str) -> UsageError:
+    shown = value.removeprefix(OWN)
+    return UsageError(
+        f"the run uses your own {name} ({shown}), which is never imported unasked: give it again as `{name}`"
+    )
 
 
 def is_recurrent(torso: Any) -> bool:

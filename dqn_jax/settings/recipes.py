@@ -7,7 +7,7 @@ a trait of the task, `memory`, or `setting=value`. BUILD_NOTES.md says which num
 from collections.abc import Collection
 from typing import Any
 
-from dqn_jax.settings.fields import Settings
+from dqn_jax.settings.fields import OWN, Settings
 
 Recipe = dict[str, dict[str, Any]]
 
@@ -206,7 +206,7 @@ def protocol(s: Settings) -> str:
     """The conditions that a score was obtained under. Scores compare only under equal ones."""
     shared = f"epsilon {s.eval_epsilon:g}, at most {s.eval_max_steps:,} steps"
     if s.eval_env:
-        shared += f", in {s.eval_env.removeprefix('own:')}"
+        shared += f", in {s.eval_env.removeprefix(OWN)}"
     if "emulator" not in traits_of_name(s.eval_env or s.env):
         return shared
     sticky = 0.25 if s.eval_env.endswith("-v5") else s.sticky_actions

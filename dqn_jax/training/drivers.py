@@ -10,10 +10,8 @@ import numpy as np
 from dqn_jax.algorithm import Algorithm, Dice, TrainState, step
 from dqn_jax.envs.base import Envs
 from dqn_jax.envs.jax_env import Dynamics, JaxEnvs
-from dqn_jax.envs.spaces import Spaces, Step
-from dqn_jax.errors import TrainingError
+from dqn_jax.envs.spaces import Step
 
-MAX_REWARD = 1e15  # in size; the square of a much larger return overflows float32
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # where the CPU has them
 
 
@@ -24,7 +22,7 @@ class Played(NamedTuple):
     first: np.ndarray
     last: np.ndarray
     trace: np.ndarray | None = None  # [turns, columns], of the first environment
-    error: Exception | None = None  # with which the environments cut the call short. The state is whole.
+    error: BaseException | None = None  # with which the environments cut the call short. The state is whole.
 
 
 class _Failed(Exception):
@@ -32,28 +30,22 @@ class _Failed(Exception):
 
 
 class Watched:
-    """Environments whose failures, and whose unusable numbers, can be told from the learner's."""
+    """Environments whose failures can be told from the learner's."""
 
-    def __init__(self, envs: Envs, spaces: Spaces, turn: int) -> None:
-        self.envs, self.spaces, self.turn, self.send = envs, spaces, turn, envs.send
+    def __init__(self, envs: Envs) -> None:
+        self.envs, self.send = envs, envs.send
 
     def receive(self) -> Step:
         try:
-            seen = self.envs.receive()
-        except Exception as error:
+            return self.envs.receive()
+        except (Exception, SystemExit) as error:  # pygame's handler of a closed window exits
             raise _Failed(error) from None
-        if what := unusable(seen, self.spaces):
-            raise _Failed(
-                TrainingError(f"the environment gave a {what} at step {self.turn * len(seen.last):,}")
-            )
-        self.turn += 1
-        return seen
 
 
 def on_host(
-    algorithm: Algorithm, state: TrainState, envs: Envs, dice: Dice, turns: range, spaces: Spaces
+    algorithm: Algorithm, state: TrainState, envs: Envs, dice: Dice, turns: range
 ) -> tuple[TrainState, Played]:
-    watched: Any = Watched(envs, spaces, turns.start)
+    watched: Any = Watched(envs)
     rows, traces, error = [], [], None
     try:
         for turn in turns:
@@ -69,7 +61,7 @@ def on_host(
 
 
 def compiled(
-    algorithm: Algorithm, state: TrainState, envs: Any, dice: Dice, turns: range, spaces: Spaces
+    algorithm: Algorithm, state: TrainState, envs: Any, dice: Dice, turns: range
 ) -> tuple[TrainState, Played]:
     playing = state, envs.worlds, envs.actions
     (state, envs.worlds, envs.actions), logs = _loop(
@@ -114,17 +106,3 @@ def _flagged(seen: Step) -> Any:
 _loop = functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2, compiler_options=_WIDE_VECTORS)(
     take_turns
 )
-
-
-def unusable(seen: Step, spaces: Spaces) -> str:
-    """What in a step cannot be learned from, if anything."""
-    sizes = np.abs(seen.reward)
-    if (
-        not (largest := sizes[sizes.argmax()]) <= MAX_REWARD
-    ):  # argmax is quicker than max, and finds a NaN too
-        too_large = f"reward of size {largest:g}, above the limit of {MAX_REWARD:g},"
-        return too_large if largest < np.inf else "NaN or infinite reward"
-    for part, array in zip(spaces.parts, seen.obs, strict=True):
-        if part.dtype == "float32" and not np.isfinite(array).all():
-            return f"NaN or infinite {part.title}"
-    return ""

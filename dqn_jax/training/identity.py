@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import flax.errors
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,9 +23,19 @@ from dqn_jax.runs.folder import Run
 from dqn_jax.runs.logs import METRICS
 from dqn_jax.settings.fields import Settings
 from dqn_jax.settings.own import OF_ALGORITHM, TRAINING_FLAGS
+from dqn_jax.speed.process import configure_xla
 from dqn_jax.training.assembly import build_actor, build_algorithm
 
 _KEY, _COUNT = np.zeros(2, np.uint32), np.int32(0)
+_REMEDY = "give its __call__ an argument `train`, and switch such layers by that"
+_ARGUMENTS = {
+    "loss": ("td_errors",),
+    "target": ("q_online", "q_target"),
+    "batch_loss": ("passes", "td_losses"),
+    "augment": ("batch", "key"),
+    "after_update": ("params", "updates", "key", "fresh_params"),
+    "explore": ("q", "epsilon", "steps", "key"),
+}
 _MEANING_OF_WEIGHTS = (  # settings that change what weights compute, but not their shapes
     *("normalize", "refit_inputs", "normalize_rewards", "output_scale"),
     *("distribution", "value_min", "value_max", "attention_heads", "gate"),
@@ -36,26 +47,28 @@ def fingerprints(s: Settings, spaces: Spaces, own: Mapping[str, Any]) -> dict[st
     names = [name for name in OF_ALGORITHM if name in own]
     if not names:
         return {}
+    for name in set(names) & set(_ARGUMENTS):
+        _refuse_other_arguments(name, own[name])
+    configure_xla()
     specimens = Specimens(build_algorithm(s, spaces, own), spaces, own)
     return {name: getattr(specimens, f"trace_{name}")() for name in names}
 
 
 def starting_weights(s: Settings, spaces: Spaces, own: Mapping[str, Any]) -> str:
     """A hash of the weights of init_from. Those that would give other Q-values here are refused."""
+    configure_xla()
     source = Run(s.init_from)
     arrays = weights.read_weights(source.path)[0]
     wanted = flatten(jax.eval_shape(build_actor(s, spaces, own).init, _KEY, spaces.blank_step(1)))
-    learned = (
-        {name: x for name, x in named.items() if not name.startswith("scaling/")}
-        for named in (arrays, wanted)
-    )
-    if reason := weights.misfit(*learned):
+    if reason := weights.misfit(
+        *({k: x for k, x in named.items() if "scaling/" not in k} for named in (arrays, wanted))
+    ):
         raise UsageError(
             f"the weights of init_from do not fit this network: {reason}. `config` takes over a run's settings"
         )
     for name in _MEANING_OF_WEIGHTS:
         theirs, mine = getattr(source.settings, name), getattr(s, name)
-        if theirs != mine and not (name in ("refit_inputs", "normalize_rewards") and mine):
+        if theirs != mine:
             raise UsageError(
                 f"the weights of init_from were trained with {name}={theirs}, and this run has {mine}"
             )
@@ -81,7 +94,8 @@ class Specimens:
     def __init__(self, algorithm: Algorithm, spaces: Spaces, own: Mapping[str, Any]) -> None:
         self.algorithm, self.learner, self.own = algorithm, algorithm.learner, own
         self.actor, self.step = algorithm.learner.actor, spaces.blank_step(algorithm.replay.num_envs)
-        self.variables = jax.eval_shape(self.actor.init, _KEY, spaces.blank_step(1))
+        with nn.intercept_methods(functools.partial(_watch_dropout, training=False)):
+            self.variables = jax.eval_shape(self.actor.init, _KEY, spaces.blank_step(1))
         self.params = self.variables["params"]
         self.q = jax.ShapeDtypeStruct((1, 8, spaces.num_actions), np.float32)
 
@@ -92,24 +106,31 @@ class Specimens:
         return jax.eval_shape(lambda: replay.sample(replay.empty(self.step, memory, jnp.zeros), bits)[0])
 
     def trace_torso(self) -> str:
-        remedy = "give its __call__ an argument `train`, and switch such layers by that"
         step = jax.tree.map(lambda x: x[:1], self.step)
         try:
             carry = self.actor.blank_carry(self.variables, step)
             acting = fingerprint(self.actor.step, self.variables, carry, step.obs, step.first)
         except (flax.errors.InvalidRngError, flax.errors.ModifyScopeVariableError) as error:
             raise UsageError(
-                f"the torso drops out or gathers statistics even when acting: {remedy}"
+                f"the torso drops out or gathers statistics even when acting: {_REMEDY}"
             ) from error
         arguments = inspect.signature(self.own["torso"].__call__).parameters
         if "batch_stats" in self.variables and not set(arguments) & set(TRAINING_FLAGS):
-            raise UsageError(f"the torso's BatchNorm would never gather statistics: {remedy}")
+            raise UsageError(f"the torso's BatchNorm would never gather statistics: {_REMEDY}")
 
         def training(key: Any) -> Any:
             variables = self.actor.init(key, step)
             obs = jax.tree.map(lambda x: jnp.stack([x] * self.actor.frame_stack, 1)[None], step.obs)
             options = dict(train=True, rngs=key, mutable=list(changing(variables)))
-            return self.actor.network.apply(variables, None, obs, step.first[None], **options)
+
+            def output(params: Any) -> Any:
+                with nn.intercept_methods(functools.partial(_watch_dropout, training=True)):
+                    result: Any = self.actor.network.apply(
+                        variables | {"params": params}, None, obs, step.first[None], **options
+                    )
+                return result[0][1].sum(), result
+
+            return jax.value_and_grad(output, has_aux=True)(variables["params"])
 
         return acting[:8] + fingerprint(training, _KEY)[:8]
 
@@ -139,7 +160,7 @@ class Specimens:
             raise UsageError(
                 f"batch_loss logs {min(taken)!r}, which metrics.csv has already: choose another name"
             )
-        return fingerprint(loss, state, _KEY, self.params, self.batch)
+        return fingerprint(jax.value_and_grad(loss, 2, has_aux=True), state, _KEY, self.params, self.batch)
 
     def trace_augment(self) -> str:
         return self._trace("augment", "a batch of the same shapes", self.batch, self.batch, _KEY)
@@ -161,3 +182,20 @@ class Specimens:
         if jax.tree.map(np.shape, result) != jax.tree.map(np.shape, like):
             raise UsageError(f"{name} must return {wanted}")
         return fingerprint(function, *arguments)
+
+
+def _watch_dropout(call: Any, arguments: Any, keywords: Any, context: Any, *, training: bool) -> Any:
+    if isinstance(layer := context.module, nn.Dropout) and context.method_name == "__call__":
+        off = keywords.get("deterministic", arguments[1] if len(arguments) > 1 else layer.deterministic)
+        if off is None or (training and off and layer.rate > 0):
+            raise UsageError(f"the torso's Dropout would never be on: {_REMEDY}")
+    return call(*arguments, **keywords)
+
+
+def _refuse_other_arguments(name: str, function: Any) -> None:
+    try:
+        inspect.signature(function).bind(*_ARGUMENTS[name])
+    except TypeError:
+        raise UsageError(f"{name} must take ({', '.join(_ARGUMENTS[name])})") from None
+    except ValueError:  # a built-in without a signature
+        return

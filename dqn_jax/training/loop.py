@@ -16,7 +16,7 @@ from dqn_jax.policy import Policy
 from dqn_jax.runs import weights
 from dqn_jax.runs.checkpoint import Checkpoints, stored_bytes
 from dqn_jax.runs.files import damaged, write_atomically, write_json
-from dqn_jax.runs.folder import SUMMARY, Run
+from dqn_jax.runs.folder import BEST_EPISODE, SUMMARY, Run
 from dqn_jax.runs.logs import METRICS, format_rows, mark_at_end
 from dqn_jax.settings.agents import label
 from dqn_jax.training.console import Console
@@ -60,7 +60,7 @@ def run_job(job: Job) -> None:
         except Interrupted:
             loop.save()
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if loop.session.whole:
                 with contextlib.suppress(OSError, TrainingError):  # the note below says what there is
                     loop.save()
@@ -179,6 +179,9 @@ class _Loop:
     def _save_weights(self) -> None:
         self._refuse_non_finite_weights()
         weights.save_weights(self.folder, self.session.variables, self.session.steps)
+        found, best = self.job.plan.task.found, getattr(self.session.envs, "best", None)
+        if found and found.behaviour and best:
+            write_json(self.folder / BEST_EPISODE, best._asdict(), indent=None)
 
     def _take_up(self) -> tuple[dict[str, Any], np.ndarray]:
         """Starts the session from what the folder holds. Returns notes, and which episodes were cut off."""

@@ -48,20 +48,24 @@ def free_memory(root: Path = Path("/")) -> float:
 
 def _room_in_cgroups(root: Path) -> Iterator[int]:
     """Under each limit from this process's cgroup up to the root: Slurm sets its own on one in between."""
-    membership = root / "proc/self/cgroup"
-    for line in membership.read_text().splitlines() if membership.exists() else ():
+    for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         for mount, limit, usage, caches in (
             _CGROUPS[name] for name in controllers.split(",") if name in _CGROUPS
         ):
             inside = Path(group.lstrip("/"))
             for folder in (root / "sys/fs/cgroup" / mount / level for level in (inside, *inside.parents)):
-                if (folder / limit).exists() and (most := (folder / limit).read_text().strip()).isdigit():
-                    counts = dict(row.split() for row in (folder / "memory.stat").read_text().splitlines())
-                    used = int((folder / usage).read_text()) - sum(
-                        int(counts.get(name, 0)) for name in caches
+                if (most := _text(folder / limit)).isdigit():
+                    counts = dict(row.split() for row in _text(folder / "memory.stat").splitlines())
+                    yield (
+                        int(most)
+                        - int(_text(folder / usage) or 0)
+                        + sum(int(counts.get(name, 0)) for name in caches)
                     )
-                    yield int(most) - used
+
+
+def _text(path: Path) -> str:
+    return path.read_text().strip() if os.access(path, os.R_OK) else ""
 
 
 def bytes_needed(s: Settings, spaces: Spaces, algorithm: Algorithm) -> dict[str, int]:

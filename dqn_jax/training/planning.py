@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from dqn_jax.envs import names
+from dqn_jax.envs.gym import Episode
 from dqn_jax.envs.task import Task, open_task
 from dqn_jax.errors import UsageError
 from dqn_jax.runs.config_file import with_config
-from dqn_jax.runs.files import PARTIAL
-from dqn_jax.runs.folder import CONFIG, Run, is_run, write_config
+from dqn_jax.runs.files import PARTIAL, read_json
+from dqn_jax.runs.folder import BEST_EPISODE, CONFIG, Run, is_run, write_config
 from dqn_jax.settings import parsing, recipes, resolution
 from dqn_jax.settings.agents import spell_out
 from dqn_jax.settings.fields import MAX_COUNT, OWN, Settings
-from dqn_jax.settings.own import OF_ALGORITHM, OWNABLE, require_own, split_own
+from dqn_jax.settings.own import OF_ALGORITHM, OWNABLE, not_imported, require_own, split_own
 
 LOCK = ".lock"
 Own = Mapping[str, Any]
@@ -55,7 +56,9 @@ def plan_new(values: Mapping[str, Any], own: Own) -> Planned:
     draft = resolution.resolve(values)
     require_own(draft, own)
     task = open_task(draft, own)
-    s = resolution.resolve({**values, **task.names}, task.traits)
+    source = Run(draft.init_from).settings if draft.init_from else None
+    scaled_as = {name: getattr(source, name) for name in ("refit_inputs", "normalize_rewards") if source}
+    s = resolution.resolve({**scaled_as, **values, **task.names}, task.traits)
     resolution.refuse_misplaced(s, values, task.traits)
     task.refuse_unfit(s)
     fingerprints = _fingerprints(s, task, own) | _starting_weights(s, task, own)
@@ -98,18 +101,33 @@ def _continued(run: Run, values: Mapping[str, Any], own: Own, like: Planned | No
     try:
         if run.config.get("snapshot"):
             raise UsageError("it is a saved policy, which `init_from` can start a new run from")
-        if "fingerprints" not in run.config and "env_kwargs" in values:  # format 1 passed them through JSON
-            values = {**values, "env_kwargs": json.loads(json.dumps(values["env_kwargs"], default=repr))}
+        kwargs: Any = values.get("env_kwargs")
+        if (
+            "fingerprints" not in run.config
+            and json.loads(json.dumps(kwargs, default=repr)) == run.settings.env_kwargs
+        ):
+            run.settings = dataclasses.replace(
+                run.settings, env_kwargs=kwargs
+            )  # format 1 passed them through JSON
         s = resolution.continue_with(run.settings, run.given, values, run.traits)
         require_own(s, own)
         for name in ("env", "eval_env"):
             if ":" in getattr(s, name) and name not in values:
-                raise UsageError(f"its {name} ({getattr(s, name)}) is never imported unasked: give it again")
+                raise not_imported(name, getattr(s, name))
         task = like.task if like else open_task(s, own).with_spaces(run.spaces, of="it")
         s = dataclasses.replace(s, **task.names)  # type: ignore[arg-type]
         task.refuse_unfit(s)
         fingerprints = dict(like.fingerprints) if like else _fingerprints(s, task, own)
         _refuse_other_objects(run, s, fingerprints)
+        if (run.path / BEST_EPISODE).exists() and not task.pays_as_before(
+            s, Episode(**read_json(run.path / BEST_EPISODE))
+        ):
+            raise UsageError(
+                "this env pays something other for its best episode than its own did: choose another `out`"
+            )
+        s = dataclasses.replace(
+            s, **{name: getattr(run.settings, name) for name in OWNABLE}
+        )  # as its siblings have
         source_is_there = "init_from" in values and is_run(Path(s.init_from).expanduser())
         if source_is_there and _starting_weights(s, task, own)["init_from"] != run.fingerprints.get(
             "init_from"
@@ -131,9 +149,7 @@ def _continued(run: Run, values: Mapping[str, Any], own: Own, like: Planned | No
 def _refuse_other_objects(run: Run, s: Settings, fingerprints: Mapping[str, Any]) -> None:
     for name in OWNABLE:
         value = getattr(s, name)
-        if (value.startswith(OWN) or name in fingerprints) and not run.is_same(
-            name, value, fingerprints.get(name)
-        ):
+        if (value.startswith(OWN) or name in fingerprints) and not run.is_same(name, value, fingerprints):
             mine, theirs = (text.removeprefix(OWN) for text in (value, getattr(run.settings, name)))
             what = "env or one of the wrappers" if name == "env" and s.wrappers else name
             raise UsageError(
@@ -144,10 +160,8 @@ def _refuse_other_objects(run: Run, s: Settings, fingerprints: Mapping[str, Any]
 def _fingerprints(s: Settings, task: Task, own: Own) -> dict[str, Any]:
     if not set(own) & set(OF_ALGORITHM):
         return task.fingerprints
-    from dqn_jax.speed.process import configure_xla
     from dqn_jax.training.identity import fingerprints
 
-    configure_xla()
     return task.fingerprints | fingerprints(s, task.spaces, own)
 
 

@@ -13,7 +13,8 @@ from dqn_jax.settings.fields import Settings
 
 _LEAST_STEPS = 100  # fewer say too little about a feature's spread
 _GROWTH = 1.25  # of the run's length so far, from one fit to the next
-_SETTLING_SHARE = 0.75  # of decay_steps. Later the rate is too low to follow any but a needed change.
+# Shares of decay_steps. From the first on, the rate is too low to follow any but a needed change; then, any.
+_SETTLING, _SETTLED = 0.75, 0.9
 _MOST_VALUES = 4_000_000  # of a part, in one fit
 _LEAST_IMAGE_SPREAD = 0.1  # of its range: what moves in a still scene must not blow up
 _ATOM_MARGIN = 1.5  # C51's atoms reach this far beyond the largest return so far
@@ -53,7 +54,10 @@ def refit(scaling: Any, s: Settings, spaces: Spaces, ring: Ring, turn: int, earl
     if s.normalize_rewards:
         recent = jax.tree.map(lambda field: _rows_of(field, rows), step._replace(obs=None, mask=None))
         new["rewards"] = _reward_scale(old["rewards"], s, recent)
-    if previous and turn * s.num_envs > _SETTLING_SHARE * s.decay_steps and not _outgrown(old, new):
+    done = turn * s.num_envs / s.decay_steps if previous else 0
+    if done > _SETTLING and not _outgrown(
+        old, new, 2 if done < _SETTLED or s.final_rate_fraction else np.inf
+    ):
         return scaling
     return jax.device_put(jax.tree.map(lambda x: np.asarray(x, np.float32), new))
 
@@ -69,6 +73,7 @@ def _merged(part: Part, mean: Any, spread: Any, sample: np.ndarray, share: float
     Each value has its own mean, so an image loses its background. Values that `spread` has no axis for share one.
     """
     sample = sample.reshape(-1, *part.shape)
+    sample = sample if part.kind == "image" else _without_glitches(sample)
     pooled = tuple(axis for axis in range(len(part.shape)) if spread.ndim == 0 or spread.shape[axis] == 1)
     shift = sample.mean(0, np.float64) - mean
     variance = share * (sample.var(0, np.float64) + (1 - share) * shift**2)
@@ -78,6 +83,14 @@ def _merged(part: Part, mean: Any, spread: Any, sample: np.ndarray, share: float
         extent = np.float64(sample.max(0).max(pooled)) - sample.min(0).min(pooled)
         least = _LEAST_IMAGE_SPREAD * extent.reshape(spread.shape)
     return mean + share * shift, np.maximum(np.sqrt(variance), least)
+
+
+def _without_glitches(sample: np.ndarray) -> np.ndarray:
+    """One wild value must not flatten a feature. A feature that is nearly always the same is left as it is."""
+    ordered = np.sort(sample[:: len(sample) // 500 + 1], axis=0).astype(np.float64)
+    low, high = ordered[len(ordered) // 50], ordered[-1 - len(ordered) // 50]
+    reach = np.where(high > low, 3 * (high - low), np.inf)
+    return np.clip(sample, low - reach, high + reach)
 
 
 def _reward_scale(old: RewardScale, s: Settings, recent: Step) -> RewardScale:
@@ -108,11 +121,14 @@ def _largest_return(rewards: np.ndarray, recent: Step, gamma: float) -> float:
     return max(np.abs(returns).max(), np.abs(rewards).max())
 
 
-def _outgrown(old: Any, new: Any) -> bool:
-    """Whether any spread, or the rewards' unit, has more than doubled, or is known for the first time."""
+def _outgrown(old: Any, new: Any, factor: float) -> bool:
+    """Whether any spread, or the rewards' unit, has grown by more than a factor, or is known for the first time."""
 
     def sizes(scaling: Any) -> list[Any]:
         spreads = [value for name, value in scaling.get("encoder", {}).items() if name.startswith("spread")]
         return spreads + [scale.unit * (scale.count > 0) for scale in [scaling.get("rewards")] if scale]
 
-    return any(np.any(now > 2 * before) for before, now in zip(sizes(old), sizes(new), strict=True))
+    return any(
+        np.any((now / factor > before) | ((now > 0) & (before == 0)))
+        for before, now in zip(sizes(old), sizes(new), strict=True)
+    )

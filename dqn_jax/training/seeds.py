@@ -18,6 +18,7 @@ from dqn_jax.errors import Interrupted, TrainingError, UsageError, in_one_line
 from dqn_jax.runs.folder import FAILURE, Run, is_run
 from dqn_jax.settings import recipes
 from dqn_jax.settings.agents import label
+from dqn_jax.settings.fields import OWN
 from dqn_jax.speed import process
 from dqn_jax.training import machine
 from dqn_jax.training.assembly import shared_algorithm
@@ -54,7 +55,7 @@ def run_all(planned: list[Planned], own: Mapping[str, Any], callback: Any, quiet
         machine.describe(devices[0]),
     )
     console.say(
-        f"{s.env.removeprefix('own:')} | recipe {s.recipe} | agent {label(s)} | device {device_name} | run folder {out}"
+        f"{s.env.removeprefix(OWN)} | recipe {s.recipe} | agent {label(s)} | device {device_name} | run folder {out}"
     )
 
     def work(index: int) -> None:
@@ -93,7 +94,7 @@ def _train(job: Job) -> None:
         try:
             (folder / FAILURE).unlink(missing_ok=True)
             run_job(job)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             with contextlib.suppress(OSError):  # a full disk may be the very cause
                 (folder / FAILURE).write_text(
                     f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}", "utf-8"

@@ -11,7 +11,7 @@ import numpy as np
 import optax
 
 from dqn_jax.algorithm import Algorithm, Tally, TrainState
-from dqn_jax.envs.base import NETWORK, TRAIN, derive_seed
+from dqn_jax.envs.base import MAX_REWARD, NETWORK, TRAIN, UnusableStep, derive_seed, refuse_unusable
 from dqn_jax.envs.task import Task
 from dqn_jax.errors import TrainingError
 from dqn_jax.replay.ring import put
@@ -63,8 +63,8 @@ class Session:
     def begin(self) -> None:
         if self.settings.init_from:
             source = Path(self.settings.init_from).expanduser()
-            arrays, self.origin.earlier_steps = weights.read_weights(source)
-            self._take_weights(weights.adopted(arrays, self.variables))
+            self.origin.earlier_steps = weights.read_weights(source)[1]
+            self._take_weights(weights.load_weights(source, self.variables))
         self._open()
         self._place_ring()
 
@@ -122,17 +122,17 @@ class Session:
         )
 
         self.whole = False  # the driver uses up the state's arrays
-        state, played = self.drive(
-            self.algorithm, self.state, self.envs, self.dice, range(start, stop), self.task.spaces
-        )
+        state, played = self.drive(self.algorithm, self.state, self.envs, self.dice, range(start, stop))
         self.state, self.turn = state._replace(tally=self.no_updates), start + len(played.last)
         rounds = self.algorithm.rounds_before(self.turn) - self.algorithm.rounds_before(start)
         tally, updates = jax.device_get(state.tally), rounds * self.algorithm.updates_per_round
-        if tally.finite < updates or not np.abs(played.reward).max(initial=0) <= drivers.MAX_REWARD:
+        if tally.finite < updates or not np.abs(played.reward).max(initial=0) <= MAX_REWARD:
             raise self._blame(start, played, int(tally.finite))
         if self.turn > start:
             self._fit_if_due()
         self.whole = True
+        if isinstance(played.error, UnusableStep):
+            played = played._replace(error=TrainingError(f"{played.error} at step {self.steps:,}"))
         return played, tally, updates
 
     def save(self, checkpoints: Checkpoints, notes: dict[str, Any]) -> None:
@@ -176,16 +176,18 @@ class Session:
     def _blame(self, start: int, played: Played, finite_updates: int) -> TrainingError:
         """Why the latest turns went wrong: the compiled loop does not stop to look."""
         s, ring = self.settings, self.state.ring
-        for turn in start + np.flatnonzero(~(np.abs(played.reward) <= drivers.MAX_REWARD).all(-1))[:1]:
-            what, row = (
-                "reward or observation that is not a usable number",
+        for turn in start + np.flatnonzero(~(np.abs(played.reward) <= MAX_REWARD).all(-1))[:1]:
+            row, what = (
                 (ring.written - self.turn + turn) % ring.rows,
+                "the environment gave an unusable number",
             )
-            if self.turn - turn <= ring.rows:  # the replay still holds it
-                what = drivers.unusable(
+            try:  # names it, unless the replay has moved on
+                refuse_unusable(
                     jax.device_get(jax.tree.map(operator.itemgetter(row), ring.step)), self.task.spaces
                 )
-            return TrainingError(f"the environment gave a {what} at step {turn * s.num_envs:,}")
+            except UnusableStep as error:
+                what = str(error)
+            return TrainingError(f"{what} at step {turn * s.num_envs:,}")
         number = self.algorithm.rounds_before(start) * self.algorithm.updates_per_round + finite_updates + 1
         causes = "inputs and rewards of large size without normalize and normalize_rewards, " * (
             not s.normalize_rewards

@@ -15,7 +15,6 @@ import jax.numpy as jnp
 
 from dqn_jax.algorithm import Algorithm, Dice, TrainState
 from dqn_jax.envs.jax_env import Dynamics
-from dqn_jax.envs.spaces import Spaces
 from dqn_jax.training import drivers
 
 
@@ -36,7 +35,7 @@ class Together:
         self.waiting: list[_Request] = []
 
     def __call__(
-        self, algorithm: Algorithm, state: TrainState, envs: Any, dice: Dice, turns: range, spaces: Spaces
+        self, algorithm: Algorithm, state: TrainState, envs: Any, dice: Dice, turns: range
     ) -> tuple[TrainState, drivers.Played]:
         request = _Request((algorithm, envs.dynamics), (state, envs.worlds, envs.actions), dice, turns)
         with self.changed:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from dqn_jax.errors import Interrupted, UsageError, say
+from dqn_jax.errors import Interrupted, UsageError, in_one_line, say
 from dqn_jax.runs.folder import Run, is_run
 from dqn_jax.training import launch, planning
 from experiments.sweep.grid import GridRun
@@ -32,9 +32,9 @@ def sweep(
                 if run.folder.parent not in sizes:  # seeds share a parent folder and a size
                     sizes[run.folder.parent] = _memory_needed(run)
                 missing.append(run)
-        except UsageError as error:
-            failures[run.folder] = str(error)
-            say(f"FAILED {run.folder}: {error}")
+        except Exception as error:  # a user's environment may raise anything
+            failures[run.folder] = in_one_line(error)
+            say(f"FAILED {run.folder}: {failures[run.folder]}")
     say(f"{len(runs)} runs, of which {len(missing)} are still to do, in {out}")
     if not missing:
         return failures
