@@ -94,5 +94,5 @@ def refuse_unusable(seen: Step, spaces: Spaces) -> None:
             f"the environment gave a {too_large if largest < np.inf else 'NaN or infinite reward'}"
         )
     for part, array in zip(spaces.parts, seen.obs, strict=True):
-        if part.dtype == "float32" and not np.isfinite(array).all():
+        if part.dtype == "float32" and np.count_nonzero(np.isfinite(array)) < array.size:
             raise UnusableStep(f"the environment gave a NaN or infinite {part.title}")

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from dqn_jax.envs.base import Logbook, Trace, derive_seed, differs, refuse_unusable
-from dqn_jax.envs.spaces import Spaces, Step
+from dqn_jax.envs.spaces import Part, Spaces, Step
 from dqn_jax.envs.workers import Local, Worker
 from dqn_jax.errors import UsageError
 
@@ -124,13 +124,16 @@ def as_reward(paid: Any) -> float:
 
 def stack(spaces: Spaces, rows: Any) -> tuple[Step, Any]:
     """Players' rows as a Step, and their traces."""
-    obs, reward, first, last, terminated, mask, traces = zip(*rows, strict=True)
-    arrays = tuple(
-        part.as_stored(values) for part, values in zip(spaces.parts, zip(*obs, strict=True), strict=True)
-    )
-    masks = np.array(mask) if spaces.masked else None
+    obs, reward, *flags, mask, traces = zip(*rows, strict=True)
+    arrays = tuple(map(Part.as_stored, spaces.parts, zip(*obs, strict=True)))
+    first, last, terminated = map(np.array, flags)
     return Step(
-        arrays, np.array(reward, np.float32), np.array(first), np.array(last), np.array(terminated), masks
+        arrays,
+        np.array(reward, np.float32),
+        first,
+        last,
+        terminated,
+        np.array(mask) if spaces.masked else None,
     ), traces
 
 

@@ -56,6 +56,7 @@ class Replay:
     def add(self, ring: Ring, step: Step, action: Any, memory: Any = (), value: Any = None) -> Ring:
         """Stores a step, the action then taken, the memory held before seeing the step, and its max Q."""
         xp, row = ring.xp, ring.written % ring.rows
+        action = xp.asarray(action)
 
         def keep_at_starts(field: Any, value: Any) -> Any:
             slot = row // self.stride

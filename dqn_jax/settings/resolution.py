@@ -44,6 +44,11 @@ def fill_in(given: Mapping[str, Any], traits: Traits = None) -> Settings:
         "epsilon_start": max(s.epsilon_start, s.epsilon_end),
         "epsilon_end": min(s.epsilon_start, s.epsilon_end),
     }
+    if "jax" in traits:  # such a run may take a million steps a second
+        usual |= {
+            "log_period": max(s.log_period, steps // 100),
+            "checkpoint_period": max(s.checkpoint_period, steps // 2),
+        }
     if s.distribution == "c51" and {"value_min", "value_max"} & set(given):  # these are in the user's units
         usual["normalize_rewards"] = False
     derived = {name: value for name, value in usual.items() if name not in given}

@@ -15,6 +15,7 @@ from dqn_jax.runs.logs import Log, MetricsLog
 from dqn_jax.training.drivers import Played
 
 _STEPS_PER_TRACE_ROW = 8
+_SECONDS_PER_FLUSH = 5  # TensorBoard's writer waits for the disk at each one
 
 
 def log_columns(trace: Trace | None) -> dict[str, tuple[str, ...]]:
@@ -34,7 +35,7 @@ class Records:
         self.lengths = np.array(notes.get("lengths", [0] * self.num_envs))
         self.recent = collections.deque(notes.get("recent", ()), maxlen=20)
         self.sums, self.updates = collections.Counter(notes.get("sums", {})), notes.get("updates", 0)
-        self.reported_at = notes.get("reported_at", 0)
+        self.reported_at, self.flush_at = notes.get("reported_at", 0), time.monotonic() + _SECONDS_PER_FLUSH
         with contextlib.ExitStack() as self.files:
             self.logs = {
                 name: self.files.enter_context(
@@ -97,7 +98,9 @@ class Records:
         shown = metrics | {"step": None, "recent_return": self.recent_return}
         values = [{"tag": tag, "simple_value": value} for tag, value in shown.items() if value is not None]
         self.board.write_event(Event(wall_time=time.time(), step=metrics["step"], summary={"value": values}))
-        self.board.flush()
+        if time.monotonic() > self.flush_at:
+            self.board.flush()
+            self.flush_at = time.monotonic() + _SECONDS_PER_FLUSH
 
     def notes(self) -> dict[str, Any]:
         self.metrics.sync()

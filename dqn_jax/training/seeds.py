@@ -13,6 +13,7 @@ from typing import Any
 import filelock
 import jax
 
+from dqn_jax.algorithm import Algorithm
 from dqn_jax.envs.workers import STOP_SIGNALS
 from dqn_jax.errors import Interrupted, TrainingError, UsageError, in_one_line
 from dqn_jax.runs.folder import FAILURE, Run, is_run
@@ -38,18 +39,7 @@ def run_all(planned: list[Planned], own: Mapping[str, Any], callback: Any, quiet
     first, devices = planned[0], jax.local_devices()
     s, out = first.settings, first.folder if len(planned) == 1 else first.folder.parent
     algorithms = [shared_algorithm(run.settings, run.task.spaces, own, run.fingerprints) for run in planned]
-    fitting = machine.runs_that_fit(s, first.task.spaces, algorithms[0], _COPIES_WHEN_TOGETHER * len(planned))
-    workers, together = min(fitting, len(planned), max(machine.cores(), len(devices))), []
-    if first.task.found and (first.task.found.uses_global_random or first.task.most_scored_at_once(s) == 1):
-        workers = 1  # side by side they would share the generator, or need a second simulator
-    joinable = (
-        s.driver == "compiled" and len(planned) > len(devices) and devices[0].platform in JOINS_SEEDS_ON
-    )
-    if joinable and fitting == _COPIES_WHEN_TOGETHER * len(planned):
-        workers, together = (
-            len(planned),
-            [Together(len(planned[i :: len(devices)])) for i in range(len(devices))],
-        )
+    workers, together = _share_out(planned, algorithms[0], devices)
     console, device_name = (
         Console(sum(run.settings.steps for run in planned), quiet),
         machine.describe(devices[0]),
@@ -83,6 +73,21 @@ def run_all(planned: list[Planned], own: Mapping[str, Any], callback: Any, quiet
         mean = sum(run.summary["eval_return"] for run in runs) / len(runs)
         console.say(f"Mean score of {len(runs)} seeds: {mean:.6g}. The runs are in {out}")
     return runs
+
+
+def _share_out(
+    planned: list[Planned], algorithm: Algorithm, devices: list[Any]
+) -> tuple[int, list[Together]]:
+    """How many seeds run at once, and for each device what joins its seeds in one program, if anything does."""
+    s, task, count = planned[0].settings, planned[0].task, len(planned)
+    fitting = machine.runs_that_fit(s, task.spaces, algorithm, _COPIES_WHEN_TOGETHER * count)
+    joinable = s.driver == "compiled" and count > len(devices) and devices[0].platform in JOINS_SEEDS_ON
+    if joinable and fitting == _COPIES_WHEN_TOGETHER * count:
+        return count, [Together(len(planned[index :: len(devices)])) for index in range(len(devices))]
+    if task.found and (task.found.uses_global_random or task.most_scored_at_once(s) == 1):
+        return 1, []  # side by side they would share the generator, or need a second simulator
+    threads = machine.cores() + (s.driver == "compiled")  # short runs spend a while waiting for the disk
+    return min(fitting, count, max(threads, len(devices))), []
 
 
 def _train(job: Job) -> None:
