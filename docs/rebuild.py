@@ -3,12 +3,16 @@
 python docs/rebuild.py
 """
 
+import inspect
 import re
+import shutil
+import tempfile
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from dqn_jax import algorithm
 from dqn_jax.analysis import tables
 from dqn_jax.envs import cartpole
 from dqn_jax.settings import cli, resolution
@@ -16,7 +20,7 @@ from experiments.benchmark import cases, report
 from experiments.reproduce import atari2013, memory, pole_angles, values
 
 DOCS = Path(__file__).parent
-RESULTS, FIGURES = DOCS.parent / "results", DOCS / "figures"
+RESULTS, FIGURES = DOCS.parent / "results", Path(tempfile.mkdtemp())  # drawn there, and then copied
 
 
 def settings():
@@ -28,7 +32,7 @@ def settings():
 
     rows = [
         {"setting": name, "meaning": flag.doc} | {r: show(getattr(s, name)) for r, s in resolved.items()}
-        for name, flag in cli.setting_flags().items()
+        for name, flag in cli.setting_flags(leave_out=["config"]).items()
     ]
     return tables.markdown(
         [row | dict.fromkeys(tasks, "") if row["setting"] == "env" else row for row in rows]
@@ -41,6 +45,7 @@ def races():
 
 
 TABLES = {
+    "step": lambda: f"```python\n{inspect.getsource(algorithm.step)}```\n",
     "settings": settings,
     "races": races,
     "wide": lambda: tables.markdown(report.read(RESULTS / "benchmark", ("wide", "long_run", "large_replay"))),
@@ -64,3 +69,7 @@ for page in DOCS.glob("*.md"):
         ),
         encoding="utf-8",
     )
+
+for figure in FIGURES.glob("*.png"):
+    shutil.copy(figure, DOCS / "figures")
+shutil.rmtree(FIGURES)

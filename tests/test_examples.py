@@ -1,6 +1,7 @@
 """The manual's examples, with what each must learn."""
 
 import contextlib
+import inspect
 import io
 import re
 import runpy
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from dqn_jax import algorithm
 from dqn_jax.analysis import tables
 
 EXAMPLES = Path(__file__).parents[1] / "docs/examples"
@@ -64,3 +66,7 @@ def test_the_gru_remembers(tmp_path):
 
 def test_an_own_jax_environment_is_solved_in_the_compiled_driver(tmp_path):
     assert example("jax_catch.py", tmp_path) == "compiled driver: score 1.00\n"
+
+
+def test_the_manual_shows_the_step_that_both_drivers_call():
+    assert inspect.getsource(algorithm.step) in (EXAMPLES.parent / "algorithm.md").read_text("utf-8")

@@ -12,17 +12,23 @@ import dqn_jax
 from dqn_jax.settings import parsing
 
 STORED = Path(__file__).parent / "stored_runs"
-EXPECTED = json.loads((STORED / "v1/expected.json").read_text())
-UNFINISHED = {"unfinished": None, "pong": None, "dashboard": probes.Dashboard}
+UNFINISHED = {
+    "v1/unfinished": None,
+    "v1/pong": None,
+    "v1/dashboard": probes.Dashboard,
+    "v2/dashboard": probes.Dashboard,
+    "v2/catch": probes.CATCH,
+}
 
 
-@pytest.mark.parametrize("name", ["pong", "dashboard"])
-def test_format_1_gives_the_same_q_values_along_play(name):
-    run = dqn_jax.Run(STORED / "v1" / name)
+@pytest.mark.parametrize("name", list(UNFINISHED)[1:])
+def test_a_stored_run_gives_the_same_q_values_along_play(name):
+    run = dqn_jax.Run(STORED / name)
+    expected = json.loads((run.path.parent / "expected.json").read_text())[run.path.name]
     policy, env = dqn_jax.load(run), dqn_jax.make_env(run, UNFINISHED[name])
     obs = env.reset(seed=0)[0]
-    for time, q in enumerate(EXPECTED[name]["q_along_play"]):
-        if name == "pong":
+    for time, q in enumerate(expected["q_along_play"]):
+        if name == "v1/pong":
             obs = (np.arange(84 * 84).reshape(84, 84) * (time + 1) % 251).astype(np.uint8)
         np.testing.assert_allclose(policy.q_values(obs), q, rtol=1e-4, atol=1e-4)
         policy.act(obs)
@@ -31,9 +37,10 @@ def test_format_1_gives_the_same_q_values_along_play(name):
 
 
 @pytest.mark.parametrize("name", UNFINISHED)
-def test_a_format_1_checkpoint_continues(name, tmp_path):
-    before = dqn_jax.Run(STORED / "v1" / name)
-    run = dqn_jax.train(UNFINISHED[name], out=shutil.copytree(before, tmp_path / "run"), quiet=True)
+def test_a_stored_checkpoint_continues(name, tmp_path):
+    before, folder = dqn_jax.Run(STORED / name), shutil.copytree(STORED / name, tmp_path / "run")
+    given = {key: getattr(before.settings, key) for key in before.given if key != "env"}
+    run = dqn_jax.train(UNFINISHED[name], out=folder, quiet=True, **given)
     assert run.status == "finished" and run.summary["updates"] > before.summary["updates"]
     assert (run.path / "episodes.csv").read_text().startswith((before.path / "episodes.csv").read_text())
     assert set(before.table("metrics")["step"]) < set(run.table("metrics")["step"])

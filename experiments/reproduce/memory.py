@@ -26,6 +26,7 @@ CONDITIONS: dict[str, dict[str, Any]] = {
         "steps": 60_000,
         "gamma": 0.5,
         "n_step": 1,
+        "normalize_rewards": False,
         "output_scale": 0.1,
         "learning_rate": 2e-3,
     },
