@@ -84,9 +84,8 @@ def step(
     def learn_a_round(index: Any, state: TrainState) -> TrainState:
         return learn(algorithm, state, dice.bits[index - dice.first_round])
 
-    return for_each(
-        algorithm.rounds_before(turn), algorithm.rounds_before(turn + 1), learn_a_round, state
-    ), seen
+    done, due = algorithm.rounds_before(turn), algorithm.rounds_before(turn + 1)
+    return for_each(done, due, learn_a_round, state), seen
 
 
 @beside_the_replay

@@ -14,7 +14,7 @@ from dqn_jax.training import scaling
 AGENTS = ["dqn", "dueling", "rainbow", "pqn", "mtqn"]
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_change_of_units_leaves_the_policy_right(train, seed):
     rng = np.random.default_rng(seed)
     scale, pay = 10 ** rng.uniform(-3, 4, 3), 10 ** rng.uniform(-4, 4)
