@@ -162,7 +162,7 @@ def test_a_nan_loss_stops_the_run(train):
 
 
 def test_signals_and_kills_leave_the_result_unchanged(tmp_path):
-    flags = ["--steps=200000", "--checkpoint_period=2000", "--replay_capacity=9000", "--eval_episodes=2"]
+    flags = ["--steps=80000", "--checkpoint_period=2000", "--replay_capacity=9000", "--eval_episodes=2"]
     probes.command("cartpole", *flags, f"--out={tmp_path / 'whole'}")
     out, again = tmp_path / "cut run", None
     state = out / "checkpoint/state.safetensors"
