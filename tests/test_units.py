@@ -66,7 +66,9 @@ def test_a_frame_stacks_padding_is_not_scaled_as_data(train):
 def test_c51_finds_its_range(train):
     run = train(lambda: Cue(pay=(1000, 200)), agent="rainbow", steps=6000, epsilon_end=0.5)
     assert_allclose(dqn_jax.load(run).q_values([1]), [200, 1000], rtol=0.05)
-    run = train(TimeLimited, distribution="c51", gamma=0.95, atoms=21, steps=12_000, target_period=20, n_step=5)
+    run = train(
+        TimeLimited, distribution="c51", gamma=0.95, atoms=21, steps=12_000, target_period=20, n_step=5
+    )
     assert_allclose(dqn_jax.load(run).q_values([0, 1, 0, 0]), 20, rtol=0.05)  # far above any episode's score
 
 

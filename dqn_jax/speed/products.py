@@ -40,7 +40,12 @@ def convolve(x: Array, kernel: Array, stride: int, dtype: Any = jnp.float32) -> 
 def multiply(x: Array, kernel: Array, dtype: Any = jnp.float32) -> Array:
     """Equal to `plain_multiply`, in value and gradient."""
     if jnp.dtype(dtype) == jnp.float32 and kernel.size < _LARGE_KERNEL:
-        return x @ kernel
+        if x.size > len(kernel):
+            return x @ kernel
+        # A CPU's default precision is exact too, and asking for the highest slows a single row eightfold.
+        return lax.platform_dependent(
+            x, kernel, cpu=functools.partial(jnp.matmul, precision="default"), default=jnp.matmul
+        )
 
     def cpu(x: Array, kernel: Array) -> Array:
         return _multiply(x.reshape(-1, len(kernel)), kernel, dtype).reshape(*x.shape[:-1], -1)
