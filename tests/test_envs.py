@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import probes
 import pytest
+import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dqn_jax
@@ -13,6 +14,7 @@ from dqn_jax.envs import atari, cartpole, names
 from dqn_jax.envs.base import TRAIN
 from dqn_jax.envs.jax_env import Worlds
 from dqn_jax.settings import recipes, resolution
+from dqn_jax.speed import hashing
 from dqn_jax.training import planning
 from dqn_jax.training.evaluation import open_evaluator
 
@@ -203,3 +205,13 @@ def test_an_own_atari_pipeline_gets_the_recipes_numbers_and_no_protocol(train):
 def test_an_atari_game_ends_after_thirty_minutes_by_default():
     env = atari.AtariEnv(resolution.resolve({"env": "ALE/Pong", "max_episode_steps": 0}))
     assert env.ale.getInt("max_num_frames_per_episode") == 108_000
+
+
+def test_cartpoles_starts_are_uniform_and_independent():
+    words = np.stack(np.meshgrid(np.arange(50), np.arange(400)), -1).reshape(-1, 2).astype(np.uint32)
+    numbers = np.asarray(jax.vmap(lambda key: hashing.uniform(key, 4))(jax.random.wrap_key_data(words)))
+    assert scipy.stats.kstest(numbers.ravel(), "uniform").pvalue > 0.01
+    neighbours = np.hstack(
+        [numbers[50:], numbers[49:-1], numbers[:-50]]
+    )  # another environment; the next step
+    assert_allclose(np.corrcoef(neighbours.T), np.eye(12), atol=0.03)

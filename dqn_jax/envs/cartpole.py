@@ -4,13 +4,13 @@ import functools
 from typing import Any
 
 import gymnasium
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from dqn_jax.envs.base import Trace
 from dqn_jax.envs.jax_env import Dynamics, JaxEnv
+from dqn_jax.speed import hashing
 
 GRAVITY, CART_MASS, POLE_MASS, HALF_POLE, FORCE, SECONDS_PER_STEP = 9.8, 1.0, 0.1, 0.5, 10.0, 0.02
 MAX_POSITION, MAX_ANGLE, MAX_STEPS = 2.4, np.radians(12), 500
@@ -25,7 +25,7 @@ def dynamics(obs: str) -> Dynamics:
     """The state is position, velocity, angle and angular velocity."""
 
     def reset(key: Array) -> tuple[Array, Array]:
-        physics = jax.random.uniform(key, (4,), minval=-0.05, maxval=0.05)
+        physics = 0.1 * hashing.uniform(key, 4) - 0.05
         return physics, view(physics, obs)
 
     def step(physics: Array, action: Array, key: Array) -> Any:

@@ -15,6 +15,7 @@ from dqn_jax.envs.base import refuse_unusable
 from dqn_jax.envs.spaces import Spaces, Step
 from dqn_jax.envs.tracing import fingerprint
 from dqn_jax.errors import UsageError
+from dqn_jax.speed.per_device import changed_if
 from dqn_jax.speed.process import configure_xla
 
 
@@ -63,7 +64,7 @@ class Dynamics:
 
         configure_xla()
         try:
-            key = jax.random.key(0)
+            key = jax.eval_shape(_as_key, np.zeros(2, np.uint32))
             start, after, numbers, mask = jax.eval_shape(once, key)
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise UsageError(
@@ -93,31 +94,33 @@ class Dynamics:
         states = jax.vmap(self.env.reset)(_as_key(keys))[0]
         worlds = Worlds(states, jnp.zeros(len(keys), jnp.int32), jnp.ones(len(keys), bool), keys)
         kinds = jax.eval_shape(self.advance, worlds, worlds.time)[0]  # `step` may widen a type
-        return jax.tree.map(lambda x, kind: x if _is_key(x) else x.astype(kind.dtype), worlds, kinds)
+        return jax.tree.map(_as_kind, worlds, kinds)
 
     @functools.partial(jax.jit, static_argnums=0)
     def advance(self, worlds: Worlds, actions: Array) -> tuple[Worlds, Step, Any]:
         """Steps each world, or begins an episode where one has ended. Also returns the traces."""
 
-        def one(world: Worlds, action: Array) -> tuple[Worlds, Step, Any]:
-            key, first = _as_key(world.keys), world.last
-            state, obs, reward, terminated, truncated = self.env.step(world.states, action, key)
-            state, obs = jax.tree.map(functools.partial(jnp.where, first), self.env.reset(key), (state, obs))
-            time = jnp.where(first, 0, world.time + 1)
-            terminated, truncated = (
-                jnp.asarray(x, bool).reshape(()) & ~first for x in (terminated, truncated)
-            )
-            last = terminated | truncated | (time >= (self.max_steps or 2**31 - 1))
-            parts = tuple(jnp.asarray(part.within(obs), part.dtype) for part in self.spaces.parts)
-            reward = jnp.where(first, 0, jnp.asarray(reward, jnp.float32).reshape(()))
-            step = Step(parts, reward, first, last, terminated, self._mask(state, obs))
-            return (
-                Worlds(state, time, last, world.keys + np.uint32([0, 1])),
-                step,
-                self.trace and self.trace(state),
-            )
+        keys, first = _as_key(worlds.keys), worlds.last
+        states, obs, *outcome = jax.vmap(self.env.step)(worlds.states, actions, keys)
 
-        return jax.vmap(one)(worlds, actions)
+        def begin(stepped: Any) -> Any:
+            return jax.vmap(
+                lambda now, key, old: jax.tree.map(
+                    functools.partial(jnp.where, now), self.env.reset(key), old
+                )
+            )(first, keys, stepped)
+
+        stepped = jax.tree.map(_as_kind, (states, obs), jax.eval_shape(begin, (states, obs)))
+        states, obs = changed_if(first.any(), begin, stepped)  # most steps need no reset
+        reward, terminated, truncated = (jnp.where(first, 0, x.reshape(-1)) for x in outcome)
+        time, terminated = jnp.where(first, 0, worlds.time + 1), terminated != 0
+        last = terminated | (truncated != 0) | (time >= (self.max_steps or 2**31 - 1))
+        parts = tuple(jnp.asarray(part.within(obs), part.dtype) for part in self.spaces.parts)
+        step = Step(
+            parts, reward.astype(jnp.float32), first, last, terminated, jax.vmap(self._mask)(states, obs)
+        )
+        traces = self.trace and jax.vmap(self.trace)(states)
+        return Worlds(states, time, last, worlds.keys + np.uint32([0, 1])), step, traces
 
     def _mask(self, state: Any, obs: Any) -> Array | None:
         if not self.spaces.masked:
@@ -232,6 +235,10 @@ def _gymnasium_spaces(env: JaxEnv, obs: Any) -> tuple[Any, Any]:
 
 def _as_key(words: Any) -> Array:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def _as_kind(array: Array, kind: Any) -> Array:
+    return array if _is_key(array) else array.astype(kind.dtype)
 
 
 def _is_key(array: Any) -> bool:
