@@ -2,8 +2,10 @@
 
 import ctypes
 import functools
+import importlib
 import os
 import platform
+import threading
 from pathlib import Path
 
 import jax
@@ -33,3 +35,9 @@ def reuse_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, _REUSED_BYTES)
         ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, 2 * _REUSED_BYTES)
+
+
+@functools.cache
+def import_in_background(module: str) -> None:
+    """A slow import then takes place while compiled code runs, which needs no interpreter."""
+    threading.Thread(target=importlib.import_module, args=[module]).start()

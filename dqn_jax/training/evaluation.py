@@ -80,7 +80,10 @@ class Evaluator:
                 self.check()
                 if variables:
                     uniform = rng.random((num_envs, 2), np.float32)
-                    carry, actions, q = act(self.actor, variables, carry, step, epsilon, uniform)
+                    shown = Step(
+                        step.obs, None, step.first, None, None, step.mask
+                    )  # each argument costs time
+                    carry, actions, q = act(self.actor, variables, carry, shown, epsilon, uniform)
                 else:
                     preference = 1 + rng.random((num_envs, self.task.spaces.num_actions))
                     actions, q = (preference * (1 if step.mask is None else step.mask)).argmax(-1), None

@@ -19,6 +19,7 @@ from dqn_jax.runs.files import damaged, write_atomically, write_json
 from dqn_jax.runs.folder import BEST_EPISODE, SUMMARY, Run
 from dqn_jax.runs.logs import METRICS, format_rows, mark_at_end
 from dqn_jax.settings.agents import label
+from dqn_jax.speed.process import import_in_background
 from dqn_jax.training.console import Console
 from dqn_jax.training.evaluation import Evaluator
 from dqn_jax.training.pacing import Pacer, passed
@@ -126,6 +127,8 @@ class _Loop:
             if played.error:
                 raise played.error
             pacer.note_advance(session.steps, updates)
+            if s.figures and pacer.compiled:
+                import_in_background("dqn_jax.analysis.run_figures")
             self.job.console.advance(session.steps - before, s.seed, records.recent_return)
 
     def finish(self) -> None:
