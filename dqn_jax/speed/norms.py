@@ -34,7 +34,7 @@ def _forward(x: Array, scale: Array, bias: Array) -> Any:
 
 def _backward(kept: Any, gradient: Array) -> tuple[Array, Array, Array]:
     normal, inverse, scale, y = kept
-    passed = _kept(jnp.where(y > 0, gradient.reshape(y.shape), 0)).reshape(normal.shape)
+    passed = _kept(jnp.where(y > 0, _kept(gradient.reshape(y.shape)), 0)).reshape(normal.shape)
     weighted = _kept(passed * normal)
     along, across = _kept((_dot(passed, scale) / len(scale), _dot(weighted, scale) / len(scale)))
     x_gradient = _kept((passed * scale - along[:, None] - normal * across[:, None]) * inverse)
