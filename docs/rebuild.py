@@ -17,7 +17,7 @@ from dqn_jax.analysis import tables
 from dqn_jax.envs import cartpole
 from dqn_jax.settings import cli, resolution
 from experiments.benchmark import cases, report
-from experiments.reproduce import atari2013, memory, pole_angles, values
+from experiments.reproduce import atari2013, atari_unseen, memory, minatar, options, pole_angles, values
 
 DOCS = Path(__file__).parent
 RESULTS, FIGURES = DOCS.parent / "results", Path(tempfile.mkdtemp())  # drawn there, and then copied
@@ -51,6 +51,9 @@ TABLES = {
     "wide": lambda: tables.markdown(report.read(RESULTS / "benchmark", ("wide", "long_run", "large_replay"))),
     "pole_angles": lambda: pole_angles.report(RESULTS / "pole_angles"),
     "memory": lambda: memory.report(RESULTS / "memory"),
+    "minatar": lambda: minatar.report(RESULTS / "minatar"),
+    "options": lambda: options.report(RESULTS / "options"),
+    "atari_unseen": lambda: atari_unseen.report(RESULTS / "atari_unseen"),
     "overestimation": lambda: values.report(RESULTS / "overestimation", FIGURES),
     "atari2013": lambda: atari2013.report(RESULTS / "atari2013", FIGURES),
 }

@@ -1,6 +1,6 @@
 """Train on CartPole-v1, and draw the pole's angle during and after training.
 
-  python -m experiments.cartpole --agent=dqn|ddqn|dueling|mtqn|rainbow|pqn [--obs=state|positions|pixels]
+  python -m experiments.cartpole --agent=dqn|ddqn|dueling|mtqn|rainbow|pqn [--obs=state|positions|pixels|rendered]
 
 Training runs in the compiled driver unless --driver=host is given; evaluation always plays Gymnasium's own
 environment. The recipe gives the default of every other flag; config.json in the run folder shows them all.
@@ -18,6 +18,7 @@ def main(**given: Any) -> None:
 
     given = with_config(given)
     needs_gymnasium = any(given.get(name) for name in ("env_kwargs", "wrappers", "subprocesses"))
+    needs_gymnasium |= str(given.get("obs")).lower() == "rendered"
     dqn_jax.train(**({} if needs_gymnasium else {"driver": "compiled"}) | given | {"env": "CartPole-v1"})
 
 

@@ -154,7 +154,7 @@ print(q.tolist())
 
 
 def test_a_convolutional_policy_exports(train, tmp_path):
-    policy = dqn_jax.load(train("Pong", steps=16, replay_capacity=1000, eval_episodes=0))
+    policy = dqn_jax.load(train("Pong", steps=16, replay_capacity=4000, eval_episodes=0))
     policy.export(tmp_path / "policy.bin")
     exported = jax.export.deserialize(bytearray((tmp_path / "policy.bin").read_bytes()))
     frame = np.random.default_rng(0).integers(256, size=(84, 84), dtype=np.uint8)
@@ -232,3 +232,19 @@ def test_a_runs_config_makes_it_again_and_flags_bring_their_own_numbers(train, t
     assert resolution.resolve(planning.read_given({"config": old})[0]) == dataclasses.replace(
         dqn_jax.Run(old).settings, seeds=1
     )
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, {"agent": "pqn", "target_period": 0, "convolutions": "nips2013", "learning_rate": 2e-3}),
+        ({"steps": 2_500_000}, {"agent": "pqn", "convolutions": "nature2015"}),
+        ({"munchausen": True}, {"agent": "dqn", "target": "max", "target_period": 2_000}),
+        ({"optimizer": "adam"}, {"learning_rate": 5e-4, "weight_decay": 0}),
+        ({"agent": "mtqn"}, {"frame_stack": 1, "target": "max"}),
+    ],
+)
+def test_the_numbers_for_games_follow_the_run_and_never_the_game(given, expected):
+    pong, enduro = (vars(resolution.resolve({"env": f"ALE/{game}"} | given)) for game in ("Pong", "Enduro"))
+    assert {name: pong[name] for name in expected} == expected
+    assert pong | {"env": ""} == enduro | {"env": ""}

@@ -215,3 +215,14 @@ def test_cartpoles_starts_are_uniform_and_independent():
         [numbers[50:], numbers[49:-1], numbers[:-50]]
     )  # another environment; the next step
     assert_allclose(np.corrcoef(neighbours.T), np.eye(12), atol=0.03)
+
+
+def test_the_rendered_view_is_gymnasiums_picture_shrunk():
+    env = cartpole.View(gymnasium.make("CartPole-v1", render_mode="rgb_array"), "rendered")
+    env.reset(seed=0)
+    for _ in range(8):
+        picture = env.step(1)[0]
+    grey = env.render() @ [0.299, 0.587, 0.114]
+    assert grey[:160].min() > 254 and grey[320:].min() > 254
+    assert_allclose(picture, grey[160:320].reshape(16, 10, 60, 10).mean((1, 3)), atol=30)  # a pixel in ten
+    assert picture.shape == env.observation_space.shape and picture.min() < 50

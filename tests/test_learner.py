@@ -88,7 +88,7 @@ def test_the_target_network_waits_copies_or_blends(options, corner):
 
 @pytest.mark.parametrize("agent", ["dqn", "mtqn", "rainbow", "pqn"])
 def test_the_update_lowers_for_gpu_and_tpu(agent):
-    settings = resolution.resolve({"env": "ALE/Pong", "agent": agent, "replay_capacity": 1000})
+    settings = resolution.resolve({"env": "ALE/Pong", "agent": agent, "replay_capacity": 4000})
     spaces = Spaces((Part("image", (84, 84), "uint8", (), (0,), (255,)),), 6)
     learner, replay, step = build_learner(settings, spaces, {}), build_replay(settings), spaces.blank_step(8)
     key = jax.random.PRNGKey(0)

@@ -1,5 +1,6 @@
 import dataclasses
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -13,7 +14,7 @@ from dqn_jax.settings import resolution
 from experiments.benchmark import race
 from experiments.benchmark.peers import Peers
 from experiments.reproduce import __main__ as reproduce
-from experiments.reproduce import pole_angles, pole_claims, runner, values
+from experiments.reproduce import memory, options, pole_angles, pole_claims, runner, scores, values
 
 
 def seeds(**rms_by_agent):
@@ -84,9 +85,39 @@ def test_the_pole_study_from_pixels_to_verdicts(tmp_path):
 
 def test_the_atari_study(tmp_path):
     printed = command("reproduce", "--study=atari2013", "--quick", "--only=q*bert", f"--out={tmp_path}")
-    assert "dqn+dueling+c51" in printed and "GB of memory" in printed and "| 1,952 |" in printed
+    assert "GB of memory" in printed and "| 1,952 |" in printed
+    assert tables.read_csv(tmp_path / "fast_Qbert_scores.csv")[0]["agent"].startswith("pqn,")
     assert len(tables.read_csv(tmp_path / "fast_Qbert_curve.csv")) == 20
     assert (tmp_path / "atari2013_fast.png").exists()
+
+
+def write_scores(folder, task, **by_variant):
+    rows = [{"variant": name, "score": score} for name, each in by_variant.items() for score in each]
+    tables.write_csv(folder / f"{task}.csv", rows)
+
+
+def test_options_are_ranked_by_the_share_of_each_game_that_is_kept(tmp_path):
+    for game, whole, adam in (("asterix", 10, 5), ("freeway", 60, 60)):
+        write_scores(tmp_path, game, **dict.fromkeys(options.VARIANTS, (whole,)) | {"adam": [adam]})
+    assert options.report(tmp_path).splitlines()[2] == "| Muon, for Adam | 75 | 5 | 60 |"
+
+
+def test_the_memory_study_aggregates_normalised_scores(tmp_path):
+    write_scores(tmp_path, "flickering_breakout", mtqn=[10], lstm=[5], stack=[0])
+    write_scores(tmp_path, "CountRecall", mtqn=[0.04], lstm=[-0.92], stack=[1])
+    assert "| aggregate | 0.75 | 0.25 | 0.5 |" in memory.report(tmp_path)
+
+
+def test_the_memory_study_gives_the_lstm_the_size_of_mtqn(tmp_path):
+    memory.run(tmp_path, ["MineSweeper"], None, quick=True)
+    sizes = scores.read(tmp_path, ["MineSweeper"], "parameters")
+    assert 1 <= sizes["lstm"]["MineSweeper"][0] / sizes["mtqn"]["MineSweeper"][0] < 1.1
+
+
+def test_flickering_blanks_half_of_the_frames():
+    env, keys = memory.flickering("breakout"), jax.random.split(jax.random.key(0), 400)
+    frames = jax.jit(jax.vmap(lambda key: env.step(env.reset(key)[0], 0, key)[1]))(keys)
+    assert 160 < frames.any((1, 2, 3)).sum() < 240
 
 
 def test_the_benchmark_takes_ratios_within_rounds_and_checks_the_work(tmp_path):

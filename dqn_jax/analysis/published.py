@@ -23,9 +23,13 @@ def _rows(name: str, game: str) -> list[dict[str, str]]:
 
 def human_normalized(game: str, score: Any) -> Any:
     """0 is random play and 1 a human's score. None for a game outside the usual 57."""
-    for row in _rows("atari57_baselines", game):
-        return (score - float(row["random"])) / (float(row["human"]) - float(row["random"]))
-    return None
+    known = baselines(game)
+    return (score - known["random"]) / (known["human"] - known["random"]) if known else None
+
+
+def baselines(game: str) -> dict[str, float]:
+    """The scores of `random` play and of a `human`, for the usual 57 games."""
+    return {who: float(row[who]) for row in _rows("atari57_baselines", game) for who in ("random", "human")}
 
 
 def paper_scores(game: str) -> dict[str, float]:

@@ -1,20 +1,28 @@
-"""CartPole-v1 as pure JAX functions, the three views of it that an agent may get, and its pole's trace."""
+"""CartPole-v1 as pure JAX functions, the views of it that an agent may get, and its pole's trace."""
 
 import functools
+import threading
 from typing import Any
 
 import gymnasium
 import jax.numpy as jnp
 import numpy as np
+from gymnasium.envs.classic_control import CartPoleEnv
 from jax import Array
 
 from dqn_jax.envs.base import Trace
 from dqn_jax.envs.jax_env import Dynamics, JaxEnv
+from dqn_jax.errors import UsageError
 from dqn_jax.speed import hashing
 
 GRAVITY, CART_MASS, POLE_MASS, HALF_POLE, FORCE, SECONDS_PER_STEP = 9.8, 1.0, 0.1, 0.5, 10.0, 0.02
 MAX_POSITION, MAX_ANGLE, MAX_STEPS = 2.4, np.radians(12), 500
 HEIGHT, WIDTH = 16, 24
+_SCREEN_STEPS = np.array(
+    [0.008, 0.004]
+)  # move the cart by one pixel of Gymnasium's, and the pole's tip by half
+_SCREEN_ROWS, _SHRINK = slice(160, 320), 10  # the other rows are always blank
+_PAINTER, _PAINTING = CartPoleEnv(render_mode="rgb_array"), threading.Lock()
 POLE = Trace(
     "pole", ("position", "angle"), lambda env: env.unwrapped.state[::2], lambda physics: physics[::2]
 )
@@ -48,6 +56,8 @@ def move(physics: Array, action: Array) -> Array:
 
 def view(physics: Any, obs: str) -> Any:
     """What the agent sees of physics [..., 4], in NumPy or JAX."""
+    if obs == "rendered":
+        return _screenshot(*np.rint(physics[::2] / _SCREEN_STEPS).astype(int).tolist())
     return render(physics) if obs == "pixels" else physics[..., ::2] if obs == "positions" else physics
 
 
@@ -73,16 +83,29 @@ def render(physics: Any) -> Any:
     return xp.round(255 * xp.maximum(pole, 0.5 * cart + bar)).astype(np.uint8)
 
 
+@functools.cache  # drawing takes fifty times as long as a step, and there are some 70,000 pictures
+def _screenshot(position: int, angle: int) -> np.ndarray:
+    """Gymnasium's own picture, in grey and shrunk to [16, 60]."""
+    with _PAINTING:
+        _PAINTER.state = np.array([position, 0, angle, 0]) * _SCREEN_STEPS.repeat(2)
+        try:
+            screen: Any = _PAINTER.render()
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise UsageError("obs=rendered needs the `video` extra: pip install pygame-ce") from error
+    grey = screen[_SCREEN_ROWS] @ np.float32([0.299, 0.587, 0.114])
+    return grey.reshape(len(grey) // _SHRINK, _SHRINK, -1, _SHRINK).mean((1, 3)).round().astype(np.uint8)
+
+
 class View(gymnasium.ObservationWrapper):
-    """Gymnasium's own CartPole, seen as `positions` or `pixels`."""
+    """Gymnasium's own CartPole, seen as `positions`, `pixels` or `rendered`."""
 
     def __init__(self, env: gymnasium.Env, obs: str) -> None:
         super().__init__(env)
         self.kind = obs
         whole: Any = env.observation_space
         self.observation_space = gymnasium.spaces.Box(whole.low[::2], whole.high[::2])
-        if obs == "pixels":
-            self.observation_space = gymnasium.spaces.Box(0, 255, (HEIGHT, WIDTH), np.uint8)
+        if obs != "positions":
+            self.observation_space = gymnasium.spaces.Box(0, 255, view(np.zeros(4), obs).shape, np.uint8)
 
     def observation(self, observation: Any) -> Any:
-        return view(observation, self.kind)
+        return view(observation, self.kind).copy()

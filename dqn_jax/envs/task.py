@@ -18,6 +18,7 @@ from dqn_jax.envs.spaces import Spaces
 from dqn_jax.errors import UsageError
 from dqn_jax.settings.fields import OWN, Settings
 from dqn_jax.settings.own import name_of
+from dqn_jax.settings.recipes import traits_of_jax_name
 
 _CARTPOLE = "CartPole-v1"
 _MOST_SCORED_AT_ONCE, _MOST_JAX_SCORED_AT_ONCE = 10, 100
@@ -28,7 +29,7 @@ class Task:
     """Its traits, which recipes and fields read, are:
 
     `images`; `stacked` (they hold several frames already); `atari`; `emulator` (an Atari game under our own
-    protocol); `jax` (nothing but pure functions).
+    protocol); `jax` (nothing but pure functions); `minatar` (such a one, with that in its name).
     """
 
     spaces: Spaces
@@ -105,7 +106,8 @@ class Task:
         """Settings that this task cannot honour."""
         if s.driver == "compiled" and (self.dynamics is None or s.subprocesses):
             raise UsageError(
-                "driver=compiled is for JAX environments and plain CartPole-v1, without wrappers or subprocesses"
+                "driver=compiled is for JAX environments and plain CartPole-v1, "
+                "without wrappers, subprocesses or obs=rendered"
             )
         if s.subprocesses and (
             self.found is None or ("emulator" in self.traits and atari.runs_on_threads(s))
@@ -163,8 +165,8 @@ def _open(s: Settings, thing: Any, wrappers: list[Any]) -> Task:
         dynamics = Dynamics.of(source)
         better = {"env": OWN + source.name} if thing is not None and not _is_named(thing) else {}
         if not wrappers:
-            traits = {"jax"} | ({"images"} if dynamics.spaces.has_images else set())
-            return Task(dynamics.spaces, frozenset(traits), source, [], dynamics=dynamics, names=better)
+            traits = traits_of_jax_name(source.name) | ({"images"} if dynamics.spaces.has_images else set())
+            return Task(dynamics.spaces, traits, source, [], dynamics=dynamics, names=better)
 
     make = functools.partial(_make, source, wrappers, s, 0)
     found = probe(
@@ -193,7 +195,7 @@ def _open(s: Settings, thing: Any, wrappers: list[Any]) -> Task:
         return task
     from dqn_jax.envs import cartpole
 
-    twin = None if wrappers or s.env_kwargs else cartpole.dynamics(s.obs)
+    twin = None if wrappers or s.env_kwargs or s.obs == "rendered" else cartpole.dynamics(s.obs)
     return dataclasses.replace(task, dynamics=twin, trace=cartpole.POLE)
 
 

@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array
 
 from dqn_jax.errors import UsageError
-from dqn_jax.networks.feedforward import ConvNet
+from dqn_jax.networks.feedforward import MLP, ConvNet
+from dqn_jax.networks.layers import Style
 
 MAX_TOKENS = 1024  # attention's time and memory grow with the square
 
@@ -32,14 +33,14 @@ class MemoryGate(nn.Module):
     """
 
     kind: str = "memory"  # or an ablation: "zeroed", "unread", "residual"
-    dtype: Any = jnp.float32
+    style: Style = Style()
 
     @nn.compact
     def __call__(self, memory: Array, x: Array, sublayer_output: Array, first: Array) -> tuple[Array, Array]:
         if self.kind == "residual":
             return memory, x + sublayer_output
         width = x.shape[-1]
-        drive = nn.Dense(3 * width, dtype=self.dtype, name="input")(jnp.concatenate([x, sublayer_output], -1))
+        drive = self.style.dense(jnp.concatenate([x, sublayer_output], -1), 3 * width, "input")
         reads_memory = self.kind == "memory"
         if reads_memory:
             recurrent = self.param("recurrent", nn.initializers.normal(0.5 * width**-0.5), (width, 3 * width))
@@ -52,22 +53,22 @@ class MemoryGate(nn.Module):
             return c, c
 
         # Only the gates are sequential: attention has already run on all time steps at once.
-        return jax.lax.scan(step, memory, (drive.astype(jnp.float32), first))
+        return jax.lax.scan(step, memory, (drive, first))
 
 
 class SelfAttention(nn.Module):
     """Multi-head attention among the tokens [..., tokens, width] of one time step."""
 
     heads: int
-    dtype: Any = jnp.float32
+    style: Style = Style()
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        projected = nn.Dense(3 * x.shape[-1], dtype=self.dtype, name="query_key_value")(x)
+        projected = self.style.dense(x, 3 * x.shape[-1], "query_key_value")
         query, key, value = jnp.unstack(projected.reshape(*x.shape[:-1], 3, self.heads, -1), axis=-3)
         weights = nn.softmax(jnp.einsum("...qhd,...khd->...hqk", query, key) * query.shape[-1] ** -0.5)
         mixed = jnp.einsum("...hqk,...khd->...qhd", weights, value)
-        return nn.Dense(x.shape[-1], dtype=self.dtype, name="output")(mixed.reshape(x.shape))
+        return self.style.dense(mixed.reshape(x.shape), x.shape[-1], "output")
 
 
 class MemoryTransformer(nn.Module):
@@ -80,11 +81,13 @@ class MemoryTransformer(nn.Module):
     token_of_feature: tuple[int, ...] | None = None  # None gives each entry of a vector its own token
     gate: str = "memory"
     dtype: Any = jnp.float32
+    readout_size: int = 0  # of a dense layer on all tokens, if any
 
     @nn.compact
     def __call__(self, memory: Array | None, inputs: Any, first: Array) -> tuple[Array, Array]:
+        style = Style(self.dtype)
         embedded = [
-            self._embed_vector(part) if part.ndim == 3 else self._embed_patches(part, f"patches_{index}")
+            self._embed_vector(part) if part.ndim == 3 else self._embed_patches(part, style, index)
             for index, part in enumerate(jax.tree.leaves(inputs))
         ]
         x = jnp.concatenate(embedded, axis=2)
@@ -96,13 +99,16 @@ class MemoryTransformer(nn.Module):
         for index in range(2 * self.blocks):
             y = nn.LayerNorm(name=f"norm_{index}")(x)
             if index % 2 == 0:
-                y = SelfAttention(self.heads, self.dtype, name=f"attention_{index // 2}")(y)
+                y = SelfAttention(self.heads, style, name=f"attention_{index // 2}")(y)
             else:
-                y = nn.relu(nn.Dense(2 * self.width, dtype=self.dtype, name=f"expand_{index // 2}")(y))
-                y = nn.Dense(self.width, dtype=self.dtype, name=f"contract_{index // 2}")(y)
-            c, x = MemoryGate(self.gate, self.dtype, name=f"gate_{index}")(memory[:, index], x, y, first)
+                y = nn.relu(style.dense(y, 2 * self.width, f"expand_{index // 2}"))
+                y = style.dense(y, self.width, f"contract_{index // 2}")
+            c, x = MemoryGate(self.gate, style, name=f"gate_{index}")(memory[:, index], x, y, first)
             kept.append(c)
-        return jnp.stack(kept, axis=1), nn.LayerNorm(name="norm_out")(x).reshape(*first.shape, -1)
+        features = nn.LayerNorm(name="norm_out")(x).reshape(*first.shape, -1)
+        if self.readout_size:
+            features = MLP((self.readout_size,), True, style, name="readout")(features)
+        return jnp.stack(kept, axis=1), features
 
     def _embed_vector(self, vector: Array) -> Array:
         vector = jnp.arcsinh(vector)  # LayerNorm and the gates would make all large values look alike
@@ -114,7 +120,7 @@ class MemoryTransformer(nn.Module):
         belongs = tokens[:, None] == np.arange(tokens[-1] + 1)
         return jnp.tensordot(vector, belongs[..., None] * embedding[:, None], 1)
 
-    def _embed_patches(self, image: Array, name: str) -> Array:
+    def _embed_patches(self, image: Array, style: Style, index: int) -> Array:
         time, batch, height, width, channels = image.shape
         side = self.patch_size or max(8, -(-max(height, width) // 4))
         rows, columns = -(-height // side), -(-width // side)
@@ -123,9 +129,7 @@ class MemoryTransformer(nn.Module):
             image, [(0, 0), (0, 0), (0, rows * side - height), (0, columns * side - width), (0, 0)]
         )
         patches = image.reshape(time, batch, rows, side, columns, side * channels).swapaxes(3, 4)
-        return nn.Dense(self.width, dtype=self.dtype, name=name)(
-            patches.reshape(time, batch, rows * columns, -1)
-        )
+        return style.dense(patches.reshape(time, batch, rows * columns, -1), self.width, f"patches_{index}")
 
 
 def _refuse_too_many(tokens: int) -> None:

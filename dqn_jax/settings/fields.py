@@ -79,7 +79,7 @@ class Settings:
     env_kwargs: dict[str, Any] = _setting({}, "JSON object of arguments for the environment")
     wrappers: str = _setting("", "Gymnasium wrappers, innermost first, as module:Name,module:Other")
     eval_env: str = _setting("", "the environment that scores are taken in, if not the training one")
-    obs: str = _choice("what a CartPole agent sees", "state", "positions", "pixels")
+    obs: str = _choice("what a CartPole agent sees", "state", "positions", "pixels", "rendered")
     agent: str = _setting("dqn", "dqn, ddqn, dueling, mtqn, rainbow, pqn, or module:name of an Agent")
     recipe: str = _setting("control", "the set of numbers that the other settings start from")
     steps: int = _setting(100_000, "length of training, rounded up to a multiple of num_envs", 1)
@@ -230,6 +230,9 @@ class Settings:
         0,
         4096,
         when=When("MTQN, on images", lambda s, t: _MTQN.holds(s, t) and "images" in t),
+    )
+    readout_size: int = _setting(
+        0, "width of a dense layer between MTQN's tokens and the head; 0 for none", 0, 16_384, when=_MTQN
     )
     gate: str = _choice(
         "MTQN's gate, or an ablation of it", "memory", "zeroed", "unread", "residual", when=_MTQN

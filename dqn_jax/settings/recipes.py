@@ -1,10 +1,10 @@
 """The numbers of each recipe.
 
-A recipe maps tags to numbers. The entries whose tag describes the run apply in order, `always` first. A tag is
-a trait of the task, `memory`, or `setting=value`. BUILD_NOTES.md says which numbers the papers state.
+A recipe maps tags to numbers. The entries whose tags all describe the run so far apply in order, `always` first.
+A tag is a trait of the task, `setting=value`, or a word of `_tags`. BUILD_NOTES.md says which numbers the papers state.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from dqn_jax.settings.fields import OWN, Settings
@@ -104,27 +104,70 @@ _ATARI_100K = dict(
     epsilon_steps=2_000,
     eval_epsilon=0.001,
 )
-_FAST = dict(
-    steps=400_000,
-    **_ANY_UNITS,
-    num_envs=8,
-    life_loss_terminal=True,
-    convolutions="nips2013",
-    hidden_sizes=(256,),
+_FOR_GAMES = dict(
+    agent="pqn",
+    precision="bfloat16",
     layer_norm=True,
-    n_step=5,
-    loss="huber",
-    learning_rate=4e-4,
-    optimizer_epsilon=1e-5,
-    final_rate_fraction=0.1,
-    update_period=8,
-    learning_starts=5_000,
-    target_period=2_000,
-    replay_capacity=100_000,
-    epsilon_end=0.01,
-    epsilon_steps=60_000,
-    eval_epsilon=0.01,
+    conv_norm=True,
+    optimizer="muon",
+    learning_rate=5e-4,
+    final_rate_fraction=0.02,
+    optimizer_epsilon=1e-6,
+    max_grad_norm=10.0,
+    learning_starts=4_096,
+    replay_capacity=128_000,
+    n_step=6,
+    td_lambda=0.65,
 )
+_MUON = dict(learning_rate=2e-3, weight_decay=0.05)
+_RAINBOW = dict(n_step=3, td_lambda=1.0)
+_FAST: Recipe = {
+    "always": dict(
+        **_FOR_GAMES,
+        **_ANY_UNITS,
+        steps=300_000,
+        num_envs=32,
+        life_loss_terminal=True,
+        hidden_sizes=(256,),
+        target_period=2_000,
+    ),
+    "optimizer=muon": _MUON,
+    "short": dict(
+        convolutions="nips2013",
+        batch_size=64,
+        update_period=32,
+        n_step=5,
+        td_lambda=1.0,
+        replay_capacity=30_000,
+        epsilon_end=0.01,
+        epsilon_steps=30_000,
+        eval_epsilon=0.01,
+    ),
+    "short target=stored": dict(n_step=32, td_lambda=0.92),
+    "long": dict(
+        convolutions="nature2015", batch_size=128, update_period=64, epsilon_end=0.025, epsilon_steps=100_000
+    ),
+    "long target=stored": dict(n_step=16, td_lambda=0.75),
+    "agent=rainbow": _RAINBOW,
+    "memory": dict(frame_stack=1, readout_size=256),
+}
+_MINATAR: Recipe = {
+    "always": dict(
+        **_FOR_GAMES,
+        steps=5_000_000,
+        num_envs=128,
+        normalize_rewards=True,
+        hidden_sizes=(128,),
+        batch_size=256,
+        update_period=128,
+        target_period=4_096,
+        epsilon_end=0.02,
+        epsilon_steps=250_000,
+    ),
+    "optimizer=muon": _MUON,
+    "target=stored": dict(n_step=12),
+    "agent=rainbow": _RAINBOW,
+}
 _CONTROL = dict(
     steps=150_000,
     num_envs=8,
@@ -143,7 +186,8 @@ _CONTROL = dict(
 _TEXTBOOK = dict(n_step=1, batch_size=64, replay_capacity=50_000, epsilon_end=0.05)
 
 RECIPES: dict[str, Recipe] = {
-    "fast": {"always": _FAST},
+    "fast": _FAST,
+    "minatar": _MINATAR,
     "control": {
         "always": _CONTROL,
         "distribution=c51": dict(value_min=-100.0, value_max=100.0),
@@ -151,7 +195,7 @@ RECIPES: dict[str, Recipe] = {
         "agent=pqn": dict(n_step=10, replay_capacity=10_000),
         "memory": dict(learning_rate=1e-3),
         "obs=positions": dict(steps=300_000, explore_duration=1.0, learning_rate=2e-3, sequence_length=8),
-        "obs=pixels": dict(
+        "pole_pictures": dict(
             steps=400_000,
             explore_duration=1.0,
             update_period=8,
@@ -163,43 +207,62 @@ RECIPES: dict[str, Recipe] = {
             width=24,
             patch_size=12,
         ),
-        "still_pixels": dict(frame_stack=4),
+        "obs=rendered": dict(patch_size=16),
+        "pole_pictures no_memory": dict(frame_stack=4),
     },
-    "textbook": {"always": _TEXTBOOK, "still_pixels": dict(frame_stack=4)},
+    "textbook": {"always": _TEXTBOOK, "pole_pictures no_memory": dict(frame_stack=4)},
     "nips2013": {"always": _NIPS_2013, "env=ALE/SpaceInvaders": dict(frame_skip=3)},
     "nature2015": {"always": _NATURE_2015},
     "double2016": {"always": _DOUBLE_2016},
     "dueling2016": {"always": _DUELING_2016},
     "atari100k": {"always": _ATARI_100K},
 }
-_NOT_FOR_ATARI = ("control", "textbook")
+_NOT_FOR_ATARI = ("control", "textbook", "minatar")
+_LONGEST_SHORT_RUN = 500_000
+_NEED_A_TARGET_NETWORK = {"target", "target_period", "target_tau", "munchausen", "distribution", "batch_loss"}
 
 
 def default_recipe(traits: Collection[str]) -> str:
-    return "fast" if "atari" in traits else "control"
+    return "fast" if "atari" in traits else "minatar" if "minatar" in traits else "control"
 
 
-def numbers_for(s: Settings, traits: Collection[str]) -> dict[str, Any]:
-    """What the recipe gives for a run of which `s` has the agent's and the user's settings."""
+def default_agent(recipe: str, given: Collection[str]) -> str:
+    agent = RECIPES[recipe]["always"].get("agent", "dqn")
+    return "dqn" if agent == "pqn" and _NEED_A_TARGET_NETWORK & set(given) else agent
+
+
+def numbers_for(chosen: Mapping[str, Any], traits: Collection[str]) -> dict[str, Any]:
+    """What the recipe gives for a run with these settings of the agent's and the user's."""
+    numbers: dict[str, Any] = {}
+    for layer in (_BEFORE_ANY, RECIPES[chosen["recipe"]], _AFTER_ANY):
+        for tags, values in layer.items():
+            if set(tags.split()) <= _tags(Settings(**{**numbers, **chosen}), traits):
+                numbers |= values
+    return numbers
+
+
+def _tags(s: Settings, traits: Collection[str]) -> set[str]:
     derived = {
         "always": True,
+        "short": s.steps <= _LONGEST_SHORT_RUN,
+        "long": s.steps > _LONGEST_SHORT_RUN,
         "memory": s.has_memory,
-        "still_pixels": s.obs == "pixels" and not s.has_memory,
+        "pole_pictures": s.obs in ("pixels", "rendered"),
+        "no_memory": not s.has_memory,
         "screens": "atari" in traits or ("images" in traits and s.recipe not in _NOT_FOR_ATARI),
     }
-    tags = {*traits, *(tag for tag in derived if derived[tag]), *(f"{k}={v}" for k, v in vars(s).items())}
-    numbers: dict[str, Any] = {}
-    for layer in (_BEFORE_ANY, RECIPES[s.recipe], _AFTER_ANY):
-        for tag, values in layer.items():
-            numbers |= values if tag in tags else {}
-    return numbers
+    return {*traits, *(tag for tag in derived if derived[tag]), *(f"{k}={v}" for k, v in vars(s).items())}
 
 
 def traits_of_name(env: str) -> frozenset[str]:
     """The traits that an environment's name shows without making it. `envs/task.py` explains them."""
     if env.startswith("ALE/"):
         return frozenset({"atari", "emulator", "images"})
-    return frozenset({"jax"} if env.startswith(("pgx/", "gymnax/")) else ())
+    return traits_of_jax_name(env) if env.startswith(("pgx/", "gymnax/")) else frozenset()
+
+
+def traits_of_jax_name(name: str) -> frozenset[str]:
+    return frozenset({"jax", "minatar"} if "minatar" in name.lower() else {"jax"})
 
 
 def protocol(s: Settings) -> str:

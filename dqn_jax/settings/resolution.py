@@ -24,14 +24,14 @@ def fill_in(given: Mapping[str, Any], traits: Traits = None) -> Settings:
     """Parsed `given` settings, with the agent's and the recipe's wherever none is given."""
     traits = recipes.traits_of_name(given.get("env", "")) if traits is None else traits
     recipe = choose("recipe", given.get("recipe", recipes.default_recipe(traits)), recipes.RECIPES)
-    agent = given.get("agent", recipes.RECIPES[recipe]["always"].get("agent", "dqn"))
+    agent = given.get("agent", recipes.default_agent(recipe, given))
     chosen = {
         **(AGENTS[agent].settings() if agent in AGENTS else {}),
         **given,
         "agent": agent,
         "recipe": recipe,
     }
-    numbers = recipes.numbers_for(Settings(**chosen), traits)
+    numbers = recipes.numbers_for(chosen, traits)
     s = Settings(**numbers | chosen)
 
     steps = _whole_turns(s.steps, s.num_envs)

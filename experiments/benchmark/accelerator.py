@@ -14,7 +14,7 @@ from dqn_jax.errors import TrainingError
 from dqn_jax.learner import update
 from dqn_jax.speed.process import configure_xla
 from dqn_jax.training import machine
-from experiments.reproduce.runner import take_steps, warm_session
+from experiments.reproduce.runner import usual_speed, warm_session
 
 _MINATAR = "pgx/minatar-breakout"
 _LARGEST_GAP = (
@@ -35,9 +35,9 @@ _CHECKED: dict[str, dict[str, Any]] = {
 _TIMED: dict[str, dict[str, Any]] = {
     "Pong": {"env": "Pong"},
     "Pong, replay on the device": {"env": "Pong", "replay_on_device": True},
-    "MinAtar Breakout, pqn": {"env": _MINATAR, "agent": "pqn"},
+    "MinAtar Breakout": {"env": _MINATAR},
 }
-_SECONDS_PER_TIMING, _SEEDS = 5, 16
+_SEEDS = 16
 
 
 def check_and_time() -> Iterator[dict[str, Any]]:
@@ -64,7 +64,7 @@ def _checks() -> Iterator[tuple[str, float, str]]:
 def _timings() -> Iterator[tuple[str, float, str]]:
     for title, given in _TIMED.items():
         with warm_session(**given) as session:
-            yield title, take_steps(session, int(_SECONDS_PER_TIMING * take_steps(session, 1024))), "steps/s"
+            yield title, usual_speed(session), "steps/s"
     with tempfile.TemporaryDirectory() as out:
         many: dict[str, Any] = dict(
             driver="compiled", seeds=_SEEDS, eval_episodes=0, figures=False, quiet=True
@@ -88,7 +88,7 @@ def _gap_to_the_cpu(given: dict[str, Any]) -> float:
         _, loss, errors = update(
             algorithm.learner, *jax.device_put(jax.tree.map(np.array, (state, batch)), device)
         )
-        results.append(np.append(np.asarray(errors), float(loss)))
+        results.append(np.hstack([errors, loss]))
     return float(np.abs(results[0] - results[1]).max() / np.abs(results[1]).max())
 
 

@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 import psutil
 
@@ -17,21 +19,39 @@ import dqn_jax
 from dqn_jax.errors import UsageError
 from dqn_jax.replay import priorities
 from dqn_jax.runs.checkpoint import Checkpoints
-from dqn_jax.settings import resolution
 from dqn_jax.training import machine
 from dqn_jax.training.session import Session
 from experiments.benchmark.peers import timed_run
-from experiments.reproduce.runner import take_steps, warm_session
+from experiments.reproduce.runner import take_steps, usual_speed, warm_session
 
 Row = dict[str, Any]
+_MINATAR = "pgx/minatar-breakout"
+
+
+def _shrunk(env: gymnasium.Env) -> gymnasium.Env:
+    space = gymnasium.spaces.Box(0, 255, (40, 40), np.uint8)
+    return gymnasium.wrappers.TransformObservation(env, lambda frame: frame[2:82:2, 2:82:2], space)
+
+
+def _whole_screen() -> gymnasium.Env:
+    return gymnasium.make("ale_py:ALE/Pong-v5", obs_type="grayscale")
+
+
 _VARIATIONS: dict[str, dict[str, Any]] = {
-    "Pong, the fast recipe": {},
-    "Seaquest (18 actions)": {"env": "Seaquest"},
-    "1 environment": {"num_envs": 1},
-    "64 environments": {"num_envs": 64},
-    "batch 512, an update every 128 steps": {"batch_size": 512, "update_period": 128},
-    "MTQN": {"agent": "mtqn"},
-    "Rainbow": {"agent": "rainbow"},
+    "Pong": {},
+    "Pong, a long run's numbers": {"steps": 2_500_000},
+    "Pong, float32": {"precision": "float32"},
+    "Pong, 1 environment": {"num_envs": 1},
+    "Pong, dqn": {"agent": "dqn"},
+    "Pong, rainbow": {"agent": "rainbow"},
+    "Pong, mtqn": {"agent": "mtqn"},
+    "Pong, an own loss": {"loss": lambda error: jnp.log(jnp.cosh(error))},
+    "Pong, in a wrapper": {"wrappers": [gymnasium.Wrapper]},
+    "Pong, shrunk to 40x40": {"wrappers": [_shrunk]},
+    "Pong, the whole 210x160 screen": {"env": _whole_screen},
+    "MinAtar Breakout, 10x10": {"env": _MINATAR},
+    "MinAtar Breakout, 1 environment": {"env": _MINATAR, "num_envs": 1},
+    "MinAtar Breakout, 1,024 environments": {"env": _MINATAR, "num_envs": 1024},
 }
 
 
@@ -44,7 +64,7 @@ def measure_variations() -> Iterator[Row]:
     )
     for title, changes in _VARIATIONS.items():
         with warm_session(**{"env": "Pong"} | changes) as session:
-            yield _row(title, take_steps(session, 2048), "steps/s")
+            yield _row(title, usual_speed(session), "steps/s")
     for env, agent in (("CartPole-v1", "dqn"), ("CartPole-v1", "mtqn"), ("Pong", "dqn"), ("Pong", "mtqn")):
         with tempfile.TemporaryDirectory() as out:
             dqn_jax.train(env, agent=agent, steps=8, eval_episodes=0, figures=False, out=out, quiet=True)
@@ -93,23 +113,25 @@ def measure_large_replay(rounds: int = 10) -> Iterator[Row]:
 
 
 def measure_long_runs() -> Iterator[Row]:
-    """Memory at the end of ten times the default CartPole run, over memory at the end of its first tenth."""
-    usual = resolution.resolve({"env": "CartPole-v1"}).steps
-    for driver in ("host", "compiled"):
+    """Memory at the end of a run, over memory at the end of its first tenth, by when the replay is full."""
+    runs: dict[str, dict[str, Any]] = {
+        "CartPole, host driver": {"env": "CartPole-v1", "steps": 1_500_000},
+        "CartPole, compiled driver": {"env": "CartPole-v1", "steps": 1_500_000, "driver": "compiled"},
+        "Pong": {"env": "Pong", "steps": 400_000},
+    }
+    for title, given in runs.items():
         used: list[int] = []
         with tempfile.TemporaryDirectory() as out:
             dqn_jax.train(
-                "CartPole-v1",
-                driver=driver,
-                steps=10 * usual,
-                log_period=usual,
+                **given,
+                log_period=given["steps"] // 10,
                 callback=lambda _, used=used: used.append(psutil.Process().memory_info().rss),
                 eval_episodes=0,
                 figures=False,
                 out=out,
                 quiet=True,
             )
-        yield _row(f"memory after ten times the usual steps, {driver} driver", used[-1] / used[0], "ratio")
+        yield _row(f"memory after ten times the steps, {title}", used[-1] / used[0], "ratio")
 
 
 def _filled(session: Session) -> Session:

@@ -1,8 +1,8 @@
 """Reproduce a study: train its runs, and write its tables and figures.
 
-  python -m experiments.reproduce --study=pole_angles|memory|atari2013|overestimation --out=DIR
+  python -m experiments.reproduce --study=NAME [--out=DIR]
 
-The same command again trains only what is missing. docs/mtqn.md and docs/atari.md describe the studies.
+The same command again trains only what is missing. docs/studies.md lists the studies.
 """
 
 import importlib
@@ -17,6 +17,9 @@ STUDIES = {
     "pole_angles": "pole_angles",
     "memory": "memory",
     "atari2013": "atari2013",
+    "atari_unseen": "atari_unseen",
+    "minatar": "minatar",
+    "options": "options",
     "overestimation": "values",
 }
 FLAGS = {

@@ -18,29 +18,21 @@ from experiments.sweep.grid import GAMES_2013
 CONDITIONS = GAMES_2013
 PAPER_PROTOCOL = {"eval_epsilon": 0.05, "noop_max": 0, "fire_reset": False, "eval_max_steps": 27_000}
 UPDATES_PER_EPOCH = 50_000
-# What the study adds to `fast`, whose plain DQN stalls on Seaquest.
-FAST_OPTIONS = {
-    "dueling": True,
-    "distribution": "c51",
-    "prioritized": True,
-    "munchausen": True,
-    "n_step": 10,
-}
 _POINTS, _STEPS_SHOWN = 20, 500
 
 
 def run(out: Path, conditions: list[str], seeds: int | None, quick: bool, **overrides: Any) -> None:
-    settings: dict[str, Any] = {"recipe": "fast", "steps": 1_000_000, "eval_episodes": 0}
+    settings: dict[str, Any] = {"recipe": "fast", "steps": 2_500_000, "eval_episodes": 0}
     protocol: dict[str, Any] = PAPER_PROTOCOL | {"eval_episodes": 30}
     if quick:
         settings |= {"steps": 600, "learning_starts": 400, "log_period": 200, "max_episode_steps": 30}
         protocol |= {"eval_episodes": 2, "eval_max_steps": 500}
     settings |= overrides
-    if settings["recipe"] == "fast":
-        settings |= FAST_OPTIONS | {"replay_capacity": min(max(settings["steps"], 1_000), 1_000_000)}
     say(estimate(conditions, seeds or 1, settings))
     for game in conditions:
-        runs = train_seeds(out / "runs" / settings["recipe"] / game, seeds or 1, env=game, **settings)
+        runs = train_seeds(
+            out / "runs" / settings["recipe"] / game, seeds or 1, env=f"ALE/{game}", **settings
+        )
         save_results(runs, out, protocol)
         text = report(out, out)
         tables.write_text(out / "atari2013.md", text)
@@ -74,6 +66,7 @@ def save_results(runs: list[Run], out: Path, protocol: dict[str, Any]) -> None:
                 "steps": s.steps,
                 "score": played.mean,
                 "capped": played.capped,
+                "minutes": round(one.summary["seconds"] / 60, 1),
             }
         )
         steps, training = curves.training_curve(one, _POINTS)
@@ -104,12 +97,11 @@ def report(results: Path, figures: Path) -> str:
                 tables.read_csv(results / f"{recipe}_{game}_{part}.csv")
                 for part in ("scores", "curve", "values")
             )
-            paper, (sb3_steps, sb3_scores) = published.paper_scores(game), published.sb3_curve(game)
+            paper = published.paper_scores(game)
             table.append(
-                {"game": game, "recipe": recipe, "steps": scores[0]["steps"], "seeds": len(scores)}
-                | {"ours": np.mean([row["score"] for row in scores]), "DQN 2013": paper["dqn_2013"]}
-                | {"SB3 at 1M": sb3_scores[sb3_steps >= 900_000].mean()}
-                | {"random": paper["random_2013"], "human": paper["human_2013"], "agent": scores[0]["agent"]}
+                {"game": game, "recipe": recipe, "steps": scores[0]["steps"]}
+                | {"each seed": [row["score"] for row in scores], "DQN 2013": paper["dqn_2013"]}
+                | {"random": paper["random_2013"], "human": paper["human_2013"]}
             )
             score_axes, q_axes, value_axes = panels[3 * index : 3 * index + 3]
             for axes, column, title in ((score_axes, "score", "score"), (q_axes, "mean_max_q", "mean max Q")):

@@ -16,7 +16,6 @@ from dqn_jax.speed import process
 from dqn_jax.training import launch, planning
 from dqn_jax.training.assembly import build_algorithm
 from dqn_jax.training.session import Session
-from experiments.sweep.grid import GAMES_2013
 
 RESULT_SEED, TUNING_SEED = 0, 1000  # the first of each
 
@@ -25,7 +24,7 @@ def train_seeds(folder: Path, seeds: int, first_seed: int = RESULT_SEED, **setti
     """Makes or continues the runs `folder`/seed_N, so that a study can go on with more seeds later."""
     out = folder if seeds > 1 else folder / f"seed_{first_seed}"
     # Atari runs take hours, so they show their progress.
-    quiet = settings["env"] not in GAMES_2013
+    quiet = not str(settings["env"]).startswith("ALE/")
     runs = launch.train(out=out, seed=first_seed, seeds=seeds, quiet=quiet, figures=not quiet, **settings)
     runs = runs if isinstance(runs, list) else [runs]
     scores = [f"{run.summary['eval_return']:.4g}" for run in runs if run.summary["eval_return"] is not None]
@@ -68,6 +67,11 @@ def warm_session(env: Any, **given: Any) -> Iterator[Session]:
         session.begin()
         take_steps(session, s.learning_starts + 2 * max(s.update_period, 128))
         yield session
+
+
+def usual_speed(session: Session, seconds: float = 4) -> float:
+    """Steps per second, over about that long."""
+    return take_steps(session, int(seconds * take_steps(session, 2048)))
 
 
 def take_steps(session: Session, steps: int) -> float:

@@ -1,0 +1,41 @@
+"""For the studies that come to a table: each variant's final score on each task, seed by seed."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from dqn_jax.analysis import statistics, tables
+from experiments.reproduce.runner import train_seeds
+
+Scores = dict[str, dict[str, list[float]]]  # by variant, and then by task
+BRIEF = {"steps": 2_048, "learning_starts": 1_024, "eval_episodes": 3, "eval_max_steps": 200}  # for --quick
+
+
+def train_variants(out: Path, task: str, variants: Mapping[str, Mapping[str, Any]], seeds: int) -> None:
+    """Writes `task`.csv, with a row for each run."""
+    rows = [
+        {"variant": name, "seed": run.settings.seed, "steps": run.settings.steps}
+        | {"score": run.summary["eval_return"], "parameters": run.summary["parameters"]}
+        | {"seconds": round(run.summary["seconds"])}
+        for name, settings in variants.items()
+        for run in train_seeds(out / "runs" / task / name, seeds, **settings)
+    ]
+    tables.write_csv(out / f"{task}.csv", rows)
+
+
+def read(results: Path, tasks: Iterable[str], column: str = "score") -> Scores:
+    """Of those tasks that have results in this folder."""
+    found: Scores = {}
+    for task in tasks:
+        for row in tables.read_csv(path) if (path := results / f"{task}.csv").exists() else ():
+            found.setdefault(row["variant"], {}).setdefault(task, []).append(row[column])
+    return found
+
+
+def by_task(scores: Scores, titles: Mapping[str, str]) -> list[dict[str, Any]]:
+    """A row for each task, with the mean and interval of each titled variant."""
+    tasks = next(iter(scores.values()))
+    return [
+        {"task": task} | {title: statistics.mean(scores[name][task]) for name, title in titles.items()}
+        for task in tasks
+    ]
