@@ -90,7 +90,7 @@ def test_the_target_network_waits_copies_or_blends(options, corner):
 def test_the_update_lowers_for_gpu_and_tpu(agent):
     settings = resolution.resolve({"env": "ALE/Pong", "agent": agent, "replay_capacity": 4000})
     spaces = Spaces((Part("image", (84, 84), "uint8", (), (0,), (255,)),), 6)
-    learner, replay, step = build_learner(settings, spaces, {}), build_replay(settings), spaces.blank_step(8)
+    learner, replay, step = build_learner(settings, spaces, {}), build_replay(settings), spaces.blank_step(32)
     key = jax.random.PRNGKey(0)
     variables = jax.eval_shape(learner.actor.init, key, step)
     ring = replay.empty(step, learner.actor.blank_carry(variables, step).memory)
@@ -113,7 +113,7 @@ def test_a_batch_in_pieces_gives_the_update_of_the_whole(agent, monkeypatch):
     )
     spaces, rng = Spaces((Part("vector", (4,)),), 2), np.random.default_rng(0)
     learner = build_learner(settings, spaces, {"optimizer": optax.sgd(1.0)})
-    replay, step, key = build_replay(settings), spaces.blank_step(8), jax.random.PRNGKey(0)
+    replay, step, key = build_replay(settings), spaces.blank_step(32), jax.random.PRNGKey(0)
     variables = learner.actor.init(key, step)
     memory = learner.actor.blank_carry(variables, step).memory
     ring = replay.empty(step, memory)

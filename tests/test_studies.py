@@ -58,7 +58,7 @@ def test_settling_is_the_last_unsettled_window():
 
 @pytest.mark.parametrize("condition", pole_angles.CONDITIONS)
 def test_the_agents_of_the_study_differ_only_by_name(condition):
-    given = {"env": "CartPole-v1", "learning_rate": 1e-3, **pole_angles.CONDITIONS[condition][0]}
+    given = pole_angles.shared_settings(condition) | {"learning_rate": 1e-3}
     resolved = [
         dataclasses.asdict(resolution.resolve(given | {"agent": agent})) for agent in pole_angles.AGENTS
     ]

@@ -28,8 +28,9 @@ _MOST_SCORED_AT_ONCE, _MOST_JAX_SCORED_AT_ONCE = 10, 100
 class Task:
     """Its traits, which recipes and fields read, are:
 
-    `images`; `stacked` (they hold several frames already); `atari`; `emulator` (an Atari game under our own
-    protocol); `jax` (nothing but pure functions); `minatar` (such a one, with that in its name).
+    `images`; `stacked` (they hold several frames already); `symbols` (all that is observed is discrete); `atari`;
+    `emulator` (an Atari game under our own protocol); `jax` (nothing but pure functions); `minatar` (such a one,
+    with that in its name).
     """
 
     spaces: Spaces
@@ -165,7 +166,7 @@ def _open(s: Settings, thing: Any, wrappers: list[Any]) -> Task:
         dynamics = Dynamics.of(source)
         better = {"env": OWN + source.name} if thing is not None and not _is_named(thing) else {}
         if not wrappers:
-            traits = traits_of_jax_name(source.name) | ({"images"} if dynamics.spaces.has_images else set())
+            traits = traits_of_jax_name(source.name) | _traits_of_spaces(dynamics.spaces)
             return Task(dynamics.spaces, traits, source, [], dynamics=dynamics, names=better)
 
     make = functools.partial(_make, source, wrappers, s, 0)
@@ -185,18 +186,23 @@ def _open(s: Settings, thing: Any, wrappers: list[Any]) -> Task:
         part.size // (part.shape[part.height_axis] * part.shape[part.height_axis + 1]) for part in images
     ]
     holds = {
-        "images": bool(images),
         "atari": found.is_atari or source is None,
         "emulator": source is None,
         "stacked": found.is_atari and frames[0] not in (1, 3),
     }
-    task = Task(found.spaces, frozenset(t for t in holds if holds[t]), source, wrappers, found, names=better)
+    traits = _traits_of_spaces(found.spaces) | {trait for trait in holds if holds[trait]}
+    task = Task(found.spaces, traits, source, wrappers, found, names=better)
     if s.env != _CARTPOLE:
         return task
     from dqn_jax.envs import cartpole
 
     twin = None if wrappers or s.env_kwargs or s.obs == "rendered" else cartpole.dynamics(s.obs)
     return dataclasses.replace(task, dynamics=twin, trace=cartpole.POLE)
+
+
+def _traits_of_spaces(spaces: Spaces) -> frozenset[str]:
+    holds = {"images": spaces.has_images, "symbols": all(part.kind == "discrete" for part in spaces.parts)}
+    return frozenset(trait for trait in holds if holds[trait])
 
 
 def _source(s: Settings, thing: Any) -> tuple[Any, gymnasium.Env | None]:

@@ -162,10 +162,12 @@ _MINATAR: Recipe = {
         update_period=128,
         target_period=4_096,
         epsilon_end=0.02,
-        epsilon_steps=250_000,
+        epsilon_steps=1_000_000,
+        explore_duration=4.0,
     ),
     "optimizer=muon": _MUON,
     "target=stored": dict(n_step=12),
+    "memory": dict(width=32, patch_size=5, readout_size=128),
     "agent=rainbow": _RAINBOW,
 }
 _CONTROL = dict(
@@ -174,7 +176,6 @@ _CONTROL = dict(
     **_ANY_UNITS,
     output_scale=10.0,
     n_step=5,
-    sequence_length=4,
     replay_capacity=50_000,
     explore_duration=6.0,
     learning_rate=2e-3,
@@ -182,6 +183,18 @@ _CONTROL = dict(
     batch_size=64,
     target_period=200,
     epsilon_end=0.02,
+)
+_WITH_MEMORY = dict(
+    num_envs=16,
+    optimizer="muon",
+    learning_rate=1e-3,
+    max_grad_norm=10.0,
+    batch_size=128,
+    update_period=16,
+    n_step=16,
+    td_lambda=0.85,
+    target_period=256,
+    replay_capacity=16_000,  # the memories and returns of older steps are those of another policy
 )
 _TEXTBOOK = dict(n_step=1, batch_size=64, replay_capacity=50_000, epsilon_end=0.05)
 
@@ -193,19 +206,22 @@ RECIPES: dict[str, Recipe] = {
         "distribution=c51": dict(value_min=-100.0, value_max=100.0),
         "distribution=qr": dict(atoms=32),
         "agent=pqn": dict(n_step=10, replay_capacity=10_000),
-        "memory": dict(learning_rate=1e-3),
-        "obs=positions": dict(steps=300_000, explore_duration=1.0, learning_rate=2e-3, sequence_length=8),
+        "obs=positions": dict(steps=300_000, explore_duration=1.0),
         "pole_pictures": dict(
             steps=400_000,
             explore_duration=1.0,
             update_period=8,
             learning_rate=1e-3,
             target_period=500,
-            sequence_length=8,
             replay_capacity=400_000,
             convolutions="small",
             width=24,
             patch_size=12,
+        ),
+        "memory": _WITH_MEMORY,
+        "memory optimizer=muon": dict(weight_decay=0.05),
+        "memory symbols": dict(
+            width=32, sequence_length=16, n_step=8, td_lambda=0.7, replay_capacity=150_000
         ),
         "obs=rendered": dict(patch_size=16),
         "pole_pictures no_memory": dict(frame_stack=4),

@@ -8,6 +8,7 @@ import numpy as np
 from dqn_jax.analysis import curves, run_figures, statistics, tables
 from dqn_jax.errors import say
 from dqn_jax.runs.folder import Run
+from dqn_jax.settings import resolution
 from experiments.reproduce import pole_claims
 from experiments.reproduce.runner import Tuning, train_seeds
 
@@ -18,23 +19,23 @@ CONDITIONS: dict[str, tuple[dict[str, Any], int, int]] = {
     "state_control": ({"obs": "state", "recipe": "control"}, 10, 2),
     "state_textbook": ({"obs": "state", "recipe": "textbook"}, 10, 2),
     "pixels": ({"obs": "pixels", "recipe": "control"}, 5, 1),
+    "rendered": ({"obs": "rendered", "recipe": "control", "driver": "host"}, 5, 1),
 }
-_COLUMNS = (
-    "score",
-    "steps_to_settle",
-    "late_rms",
-    "abs_mean_angle",
-    "rms_angle",
-    "std_angle",
-    "abs_skew",
-    "rms_position",
-)
+_COLUMNS = ("score", "steps_to_settle", "rms_angle")
+
+
+def shared_settings(condition: str) -> dict[str, Any]:
+    """Where the recipe has other numbers for a memory, every agent gets those."""
+    given = {"env": "CartPole-v1", "driver": "compiled", **CONDITIONS[condition][0]}
+    plain, mtqn = (vars(resolution.resolve(given | {"agent": agent})) for agent in ("dqn", "mtqn"))
+    apart = ("agent", "network", "frame_stack", "learning_rate")
+    return given | {name: value for name, value in mtqn.items() if value != plain[name] and name not in apart}
 
 
 def run(out: Path, conditions: list[str], seeds: int | None, quick: bool, **overrides: Any) -> None:
     for condition in conditions:
-        settings, usual_seeds, tuning_seeds = CONDITIONS[condition]
-        settings = {"env": "CartPole-v1", "driver": "compiled", **settings, **overrides}
+        _, usual_seeds, tuning_seeds = CONDITIONS[condition]
+        settings = shared_settings(condition) | overrides
         tuning = Tuning(RATES, tuning_seeds)
         if quick:
             settings, tuning = {"steps": 3_000, "eval_episodes": 5} | settings, Tuning(RATES[1:2], 1)
@@ -69,25 +70,16 @@ def report(results: Path) -> str:
         {"claim": text} | {name: pole_claims.verdict(claim, rows) for name, rows in seeds.items()}
         for text, claim in pole_claims.CLAIMS.items()
     ]
-    parts = [f"### Verdicts\n\n{tables.markdown(verdicts)}"]
+    table = []
     for name, rows in seeds.items():
-        table = []
         for agent, title in AGENTS.items():
             mine = [row for row in rows if row["agent"] == agent]
-            for outcome in ("solved", "failed"):
-                if part := [
-                    row for row in mine if (row["score"] >= pole_claims.SOLVED) == (outcome == "solved")
-                ]:
-                    table.append(
-                        {"agent": title, "seeds": f"{len(part)} {outcome}", "rate": part[0]["rate"]}
-                        | {column: statistics.mean([row[column] for row in part]) for column in _COLUMNS}
-                        | {
-                            "parameters": part[0]["parameters"],
-                            "seconds": round(np.median([r["seconds"] for r in part])),
-                        }
-                    )
-        parts.append(f"### {name}\n\n{tables.markdown(table)}")
-    return "\n".join(parts)
+            solved = sum(row["score"] >= pole_claims.SOLVED for row in mine)
+            table.append(
+                {"condition": name, "agent": title, "solved": f"{solved} of {len(mine)}"}
+                | {column: statistics.mean([row[column] for row in mine]) for column in _COLUMNS}
+            )
+    return "\n".join(map(tables.markdown, (verdicts, table)))
 
 
 def draw_figures(medians: dict[str, Run], out: Path, condition: str) -> None:
