@@ -5,6 +5,7 @@ a compiled loop, and the only one that gains from bfloat16. So values and gradie
 """
 
 import functools
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -75,7 +76,7 @@ def _convolve(x: Array, kernel: Array, dtype: Any) -> Array:
 def _convolve_forward(x: Array, kernel: Array, dtype: Any) -> Any:
     """Either the inputs or the outputs must be held once for each place in the kernel: the fewer are."""
     (count, height, width, channels), (side, *_, filters) = x.shape, kernel.shape
-    x, rounded = _kept(x.astype(dtype)), kernel.astype(dtype)
+    x, rounded = _kept(_rounded(x, dtype)), _rounded(kernel, dtype)
     rows, columns = height - side + 1, width - side + 1
     if not _shares(kernel):
         patches = _patches(x, side)
@@ -90,7 +91,7 @@ def _convolve_forward(x: Array, kernel: Array, dtype: Any) -> Any:
 
 
 def _convolve_backward(dtype: Any, kept: Any, gradient: Array) -> tuple[Array, Array]:
-    (inputs, kernel), gradient = kept, _stored(gradient.astype(dtype))
+    (inputs, kernel), gradient = kept, _stored(_rounded(gradient, dtype))
     (side, _, channels, filters), (count, rows, columns, _) = kernel.shape, gradient.shape
     height, width = rows + side - 1, columns + side - 1
     if not _shares(kernel):
@@ -101,12 +102,12 @@ def _convolve_backward(dtype: Any, kept: Any, gradient: Array) -> tuple[Array, A
         )
         shifts = [i * width + j for i, j in np.ndindex(side, side)]
         shifted = jnp.concatenate(
-            [lax.pad(in_grid, jnp.zeros((), dtype), [(0, 0, 0), (n, -n, 0)]) for n in shifts]
+            [lax.pad(in_grid, jnp.zeros((), in_grid.dtype), [(0, 0, 0), (n, -n, 0)]) for n in shifts]
         )
         kernel_gradient = _stored(_product(_stored(shifted), inputs)).reshape(side**2, filters, channels).mT
 
     around = _patches(_stored(jnp.pad(gradient, [(0, 0), *[(side - 1, side - 1)] * 2, (0, 0)])), side)
-    mirrored = _stored(kernel[::-1, ::-1].mT.astype(dtype)).reshape(-1, channels)
+    mirrored = _stored(_rounded(kernel[::-1, ::-1].mT, dtype)).reshape(-1, channels)
     x_gradient = _stored(_product(around, mirrored)).reshape(count, height, width, channels)
     return x_gradient, _stored(kernel_gradient).reshape(kernel.shape)
 
@@ -124,17 +125,29 @@ def _multiply(x: Array, kernel: Array, dtype: Any) -> Array:
 
 
 def _multiply_forward(x: Array, kernel: Array, dtype: Any) -> Any:
-    x, kernel = _kept((x.astype(dtype), kernel.astype(dtype)))
+    x, kernel = _kept((_rounded(x, dtype), _rounded(kernel, dtype)))
     return _kept(_product(x, kernel)), (x, kernel)
 
 
 def _multiply_backward(dtype: Any, kept: Any, gradient: Array) -> tuple[Array, Array]:
-    (x, kernel), gradient = kept, _stored(gradient.astype(dtype))
+    (x, kernel), gradient = kept, _stored(_rounded(gradient, dtype))
     x_gradient = _stored(_stored(_product(kernel, _stored(gradient.T))).T)
     return x_gradient, _stored(_product(_stored(x.T), gradient))
 
 
 _multiply.defvjp(_multiply_forward, _multiply_backward)
+
+
+def _rounded(x: Array, dtype: Any) -> Array:
+    """A processor without bfloat16 instructions multiplies the same numbers quicker when they are held in float32."""
+    if jnp.dtype(dtype) == jnp.float32 or _has_bfloat16():
+        return x.astype(dtype)
+    return lax.reduce_precision(x.astype(jnp.float32), exponent_bits=8, mantissa_bits=7)
+
+
+@functools.cache
+def _has_bfloat16() -> bool:
+    return any("avx512_bf16" in path.read_text() for path in Path("/proc").glob("cpuinfo"))
 
 
 def _patches(x: Array, side: int) -> Array:
