@@ -109,11 +109,11 @@ def test_the_update_lowers_for_gpu_and_tpu(agent):
 @pytest.mark.parametrize("agent", ["rainbow", "mtqn"])
 def test_a_batch_in_pieces_gives_the_update_of_the_whole(agent, monkeypatch):
     settings = resolution.resolve(
-        {"env": "CartPole-v1", "agent": agent, "prioritized": True, "batch_size": 48}
+        {"env": "CartPole-v1", "agent": agent, "prioritized": True, "batch_size": 48, "num_envs": 8}
     )
     spaces, rng = Spaces((Part("vector", (4,)),), 2), np.random.default_rng(0)
     learner = build_learner(settings, spaces, {"optimizer": optax.sgd(1.0)})
-    replay, step, key = build_replay(settings), spaces.blank_step(32), jax.random.PRNGKey(0)
+    replay, step, key = build_replay(settings), spaces.blank_step(8), jax.random.PRNGKey(0)
     variables = learner.actor.init(key, step)
     memory = learner.actor.blank_carry(variables, step).memory
     ring = replay.empty(step, memory)

@@ -123,7 +123,7 @@ def test_every_kind_of_observation_trains(train, agent):
     options = dict(
         gamma=0.0, n_step=1, batch_size=16, frame_stack=2, output_scale=1, epsilon_end=1, steps=2400
     )
-    run = train(lambda: probes.Sampled(MIXED), agent=agent, **options)
+    run = train(lambda: probes.Sampled(MIXED), agent=agent, update_period=4, **options)
     images = {part.path[0]: part.height_axis for part in run.spaces.parts if part.kind == "image"}
     assert images == {"gray": 0, "channels_first": 1, "floats": 0}
     policy = dqn_jax.load(run)
@@ -188,7 +188,11 @@ def test_mean_max_q_is_the_policys_on_a_random_walk(train, options):
 
 @pytest.mark.parametrize(
     "options",
-    [{"agent": "dqn"}, {"agent": "pqn", "precision": "bfloat16", "optimizer": "muon"}, {"agent": "mtqn"}],
+    [
+        {"agent": "dqn"},
+        {"agent": "pqn", "precision": "bfloat16", "optimizer": "muon"},
+        {"agent": "mtqn", "update_period": 4, "batch_size": 64, "n_step": 1},
+    ],
 )
 def test_a_reward_that_depends_on_the_image_is_learned(train, options):
     wrappers = [lambda env: gymnasium.wrappers.FilterObservation(env, ["camera"])]

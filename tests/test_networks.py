@@ -63,7 +63,9 @@ def test_the_quick_convolution_equals_the_plain_one(shape, side, stride, filters
         (multiply, plain_multiply, ((3, 8, 40), (40, 9)), ()),
     ],
 )
-def test_bfloat16_rounds_only_what_is_multiplied(quick, plain, shapes, stride):
+@pytest.mark.parametrize("native", [True, False])
+def test_bfloat16_rounds_only_what_is_multiplied(quick, plain, shapes, stride, native, monkeypatch):
+    monkeypatch.setattr("dqn_jax.speed.products._has_bfloat16", lambda: native)
     x, kernel = (jnp.asarray(random(*shape), jnp.bfloat16).astype(jnp.float32) for shape in shapes)
 
     def value_and_gradients(way, dtype):

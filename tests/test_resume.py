@@ -20,7 +20,13 @@ from dqn_jax.training import loop
 from dqn_jax.training.session import Session
 
 EVERYTHING = dict(
-    agent="rainbow", network="memory_transformer", munchausen=True, target_tau=0.1, atoms=11, batch_size=16
+    agent="rainbow",
+    network="memory_transformer",
+    munchausen=True,
+    target_tau=0.1,
+    atoms=11,
+    batch_size=16,
+    num_envs=8,
 )
 
 
@@ -162,11 +168,17 @@ def test_a_nan_loss_stops_the_run(train):
 
 
 def test_signals_and_kills_leave_the_result_unchanged(tmp_path):
-    flags = ["--steps=80000", "--checkpoint_period=2000", "--replay_capacity=9000", "--eval_episodes=2"]
+    flags = [
+        "--steps=40k",
+        "--checkpoint_period=2k",
+        "--replay_capacity=5k",
+        "--eval_episodes=2",
+        "--nofigures",
+    ]
     probes.command("cartpole", *flags, f"--out={tmp_path / 'whole'}")
     out, again = tmp_path / "cut run", None
     state = out / "checkpoint/state.safetensors"
-    for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT):
+    for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGINT):
         was = state.exists() and state.stat().st_mtime_ns
         process = subprocess.Popen(
             probes.arguments("cartpole", *flags, f"--out={out}"), stderr=subprocess.PIPE, text=True

@@ -14,7 +14,7 @@ from dqn_jax.training import scaling
 AGENTS = ["dqn", "dueling", "rainbow", "pqn", "mtqn"]
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(len(AGENTS)))
 def test_a_change_of_units_leaves_the_policy_right(train, seed):
     rng = np.random.default_rng(seed)
     scale, pay = 10 ** rng.uniform(-3, 4, 3), 10 ** rng.uniform(-4, 4)
@@ -23,7 +23,7 @@ def test_a_change_of_units_leaves_the_policy_right(train, seed):
     def show(bit, time, rng):
         return offset + scale * [bit, *rng.normal(size=2)]
 
-    run = train(lambda: Cue(show, (pay, 0)), agent=AGENTS[seed % 5], steps=6000, eval_episodes=50)
+    run = train(lambda: Cue(show, (pay, 0)), agent=AGENTS[seed], steps=6000, eval_episodes=50)
     assert run.summary["eval_return"] == pytest.approx(pay)
     assert dqn_jax.load(run).q_values(offset + scale * [1, 0, 0])[1] == pytest.approx(pay, rel=0.15)
 

@@ -218,9 +218,9 @@ RECIPES: dict[str, Recipe] = {
             width=24,
             patch_size=12,
         ),
-        "memory": _WITH_MEMORY,
-        "memory optimizer=muon": dict(weight_decay=0.05),
-        "memory symbols": dict(
+        "our_memory": _WITH_MEMORY,
+        "our_memory optimizer=muon": dict(weight_decay=0.05),
+        "our_memory symbols": dict(
             width=32, sequence_length=16, n_step=8, td_lambda=0.7, replay_capacity=150_000
         ),
         "obs=rendered": dict(patch_size=16),
@@ -263,6 +263,7 @@ def _tags(s: Settings, traits: Collection[str]) -> set[str]:
         "short": s.steps <= _LONGEST_SHORT_RUN,
         "long": s.steps > _LONGEST_SHORT_RUN,
         "memory": s.has_memory,
+        "our_memory": s.network in ("memory_transformer", "lstm"),
         "pole_pictures": s.obs in ("pixels", "rendered"),
         "no_memory": not s.has_memory,
         "screens": "atari" in traits or ("images" in traits and s.recipe not in _NOT_FOR_ATARI),

@@ -41,11 +41,11 @@ def run(out: Path, conditions: list[str], seeds: int | None, quick: bool, **over
 
 def estimate(games: list[str], seeds: int, settings: dict[str, Any]) -> str:
     """Time and memory, from a few seconds of real training."""
-    with warm_session(games[0], **settings | {"learning_starts": 1024}) as session:
+    with warm_session(games[0], **settings | {"learning_starts": 256}) as session:
         resolved, sized = session.settings, (session.settings, session.task.spaces, session.algorithm)
         at_once = min(machine.runs_that_fit(*sized, seeds), machine.cores())
         gigabytes = (at_once * sum(machine.bytes_needed(*sized).values()) + machine.BYTES_OF_A_PROCESS) / 1e9
-        speed = take_steps(session, 2048)
+        speed = take_steps(session, min(resolved.steps, 2048))
     hours = len(games) * seeds * resolved.steps / speed / 3600
     return (
         f"{len(games) * seeds} runs of {resolved.steps:,} steps at {speed:,.0f} steps/s: "
