@@ -191,7 +191,7 @@ def test_mean_max_q_is_the_policys_on_a_random_walk(train, options):
     [
         {"agent": "dqn"},
         {"agent": "pqn", "precision": "bfloat16", "optimizer": "muon"},
-        {"agent": "mtqn", "update_period": 4, "batch_size": 64, "n_step": 1},
+        {"agent": "mtqn", "learning_rate": 4e-3},
     ],
 )
 def test_a_reward_that_depends_on_the_image_is_learned(train, options):

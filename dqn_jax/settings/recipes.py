@@ -125,7 +125,7 @@ _FAST: Recipe = {
     "always": dict(
         **_FOR_GAMES,
         **_ANY_UNITS,
-        steps=300_000,
+        steps=400_000,
         num_envs=32,
         life_loss_terminal=True,
         hidden_sizes=(256,),
