@@ -118,14 +118,14 @@ class Player:
 def as_reward(paid: Any) -> float:
     try:
         return paid if type(paid) is float else float(np.asarray(paid).item())
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise UsageError(f"the environment's reward must be one number, not {paid!r}") from None
 
 
 def stack(spaces: Spaces, rows: Any) -> tuple[Step, Any]:
     """Players' rows as a Step, and their traces."""
     obs, reward, *flags, mask, traces = zip(*rows, strict=True)
-    arrays = tuple(map(Part.as_stored, spaces.parts, zip(*obs, strict=True)))
+    arrays = tuple(map(Part.as_stored, spaces.parts, zip(*obs, strict=True), strict=True))
     first, last, terminated = map(np.array, flags)
     return Step(
         arrays,

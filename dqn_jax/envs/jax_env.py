@@ -55,7 +55,7 @@ class Dynamics:
     trace: Callable[[Any], Any] | None = None
 
     @classmethod
-    def of(cls, env: JaxEnv, trace: Any = None) -> "Dynamics":
+    def of(cls, env: JaxEnv, trace: Any = None) -> Dynamics:
         def once(key: Array) -> Any:
             state, obs = _returned(env.reset(key), "reset", "state, obs")
             stepped = env.step(state, jnp.int32(0) + jax.random.key_data(key)[0].astype(jnp.int32), key)
@@ -136,7 +136,7 @@ class JaxEnvs:
         self.dynamics, self.worlds, self.actions, self.traces = dynamics, worlds, actions, None
 
     @classmethod
-    def new(cls, dynamics: Dynamics, num_envs: int, stream: tuple[int, ...]) -> "JaxEnvs":
+    def new(cls, dynamics: Dynamics, num_envs: int, stream: tuple[int, ...]) -> JaxEnvs:
         keys = np.random.default_rng(stream).integers(2**32, size=(num_envs, 2), dtype=np.uint32)
         return cls(dynamics, dynamics.start(keys), np.zeros(num_envs, np.int32))
 

@@ -146,7 +146,7 @@ class Spaces:
             mask=np.ones((num_envs, self.num_actions), bool) if self.masked else None,
         )
 
-    def fits(self, other: "Spaces") -> bool:
+    def fits(self, other: Spaces) -> bool:
         """Whether a network made for these spaces can play an environment with the other's."""
 
         def data(spaces: Spaces) -> Any:
@@ -158,7 +158,7 @@ class Spaces:
         return data(self) == data(other)
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Spaces":
+    def from_json(cls, stored: dict[str, Any]) -> Spaces:
         def part(fields: dict[str, Any]) -> Part:
             return Part(**{name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()})  # type: ignore[arg-type]
 
@@ -167,7 +167,7 @@ class Spaces:
         return cls(**fields)
 
     @classmethod
-    def from_gymnasium(cls, observation_space: Any, action_space: Any) -> "Spaces":
+    def from_gymnasium(cls, observation_space: Any, action_space: Any) -> Spaces:
         from gymnasium import spaces
 
         parts = tuple(_parts(observation_space, ()))

@@ -41,7 +41,7 @@ class Task:
     dynamics: Any = None  # what the compiled driver runs, if it can
     trace: Trace | None = None
     names: Mapping[str, str] = dataclasses.field(default_factory=dict)  # more readable than the settings' own
-    scored_in: "Task | None" = None  # the eval_env
+    scored_in: Task | None = None  # the eval_env
 
     @property
     def fingerprints(self) -> dict[str, Any]:
@@ -58,7 +58,7 @@ class Task:
             if value
         }
 
-    def scoring(self, s: Settings) -> tuple["Task", Settings]:
+    def scoring(self, s: Settings) -> tuple[Task, Settings]:
         """The task that scores are taken in, with its settings."""
         return (self.scored_in, as_eval_env(s)) if self.scored_in else (self, s)
 
@@ -92,7 +92,7 @@ class Task:
         rules = Rules(self.trace, training and s.life_loss_terminal, reseed_after)
         return GymEnvs(make, self.spaces, rules, num_envs, stream, s.subprocesses and num_envs > 1)
 
-    def with_spaces(self, spaces: Spaces, of: object, *, own_masks: bool = False) -> "Task":
+    def with_spaces(self, spaces: Spaces, of: object, *, own_masks: bool = False) -> Task:
         """Read as a stored run read it, which may predate how such spaces are read today."""
         if not spaces.fits(self.spaces):
             raise UsageError(f"the environment's spaces are not those that {of} was trained on")

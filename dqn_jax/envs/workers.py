@@ -32,9 +32,8 @@ class Worker:
     """Gymnasium's AsyncVectorEnv would hang on closing once a worker has died."""
 
     def __init__(self, build: Callable[[], Any]) -> None:
-        context = multiprocessing.get_context(
-            "spawn"
-        )  # forking can deadlock once JAX has started its threads
+        # Forking can deadlock once JAX has started its threads.
+        context = multiprocessing.get_context("spawn")
         self.pipe, far_end = context.Pipe()
         self.process = context.Process(target=_serve, args=(far_end, cloudpickle.dumps(build)), daemon=True)
         self.process.start()
@@ -47,7 +46,7 @@ class Worker:
     def answer(self) -> Any:
         try:
             failure, result = self.pipe.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self.process.join(_SECONDS_TO_CLOSE)
             raise TrainingError(
                 f"an environment's worker process died with exit code {self.process.exitcode}"

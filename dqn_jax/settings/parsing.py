@@ -83,7 +83,7 @@ def _parse_keywords(name: str, value: Any) -> dict[str, Any]:
         try:
             parsed = read(text.strip())
             break
-        except (ValueError, SyntaxError, TypeError):
+        except ValueError, SyntaxError, TypeError:
             continue
     if not isinstance(parsed, dict) or not all(isinstance(key, str) for key in parsed):
         raise UsageError(
@@ -114,6 +114,6 @@ def as_json(value: Any) -> Any:
         return value
     try:
         kept = json.loads(json.dumps(value, allow_nan=False)) == value
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         kept = False
     return value if kept else repr(_plain(value))

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import optax
@@ -21,13 +21,12 @@ from dqn_jax.settings.fields import Settings, is_free
 from dqn_jax.settings.own import OF_TASK
 
 Own = Mapping[str, Any]
-Built = TypeVar("Built")
 _BYTES_PER_ROUND = 64e6  # of sampled observations
 _NOT_IN_COMPILED_CODE = (*OF_TASK, "env_kwargs", "seed", "steps", "init_from", "driver", "agent", "recipe")
 _SHARED: dict[Any, Any] = {}
 
 
-def shared(key: Any, build: Callable[[], Built]) -> Built:
+def shared[Built](key: Any, build: Callable[[], Built]) -> Built:
     """The first thing that was built for this key. JAX keeps compiled code for each, so runs share that."""
     return _SHARED[key] if key in _SHARED else _SHARED.setdefault(key, build())
 

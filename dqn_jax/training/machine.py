@@ -38,7 +38,7 @@ def describe(device: Any) -> str:
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def free_memory(root: Path = Path("/")) -> float:

@@ -14,7 +14,7 @@ class _Beside:
     """Kept out of `vars` and `dataclasses.asdict`, which stay plain numbers for any tracker."""
 
     __slots__ = ("metrics", "policy")
-    policy: "Policy"  # with a copy of the present weights
+    policy: Policy  # with a copy of the present weights
     metrics: dict[str, float | None]  # the whole row of metrics.csv, with a batch_loss's own
 
 
@@ -45,6 +45,6 @@ def read_answer(answer: Any, taken: Mapping[str, Any]) -> tuple[bool, dict[str, 
             )
         try:
             columns[name] = None if value is None else float(value)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise UsageError(f"the callback must log numbers, and {name!r} is {value!r}") from None
     return True, columns

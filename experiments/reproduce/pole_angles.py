@@ -70,7 +70,7 @@ def report(results: Path) -> str:
         {"claim": text} | {name: pole_claims.verdict(claim, rows) for name, rows in seeds.items()}
         for text, claim in pole_claims.CLAIMS.items()
     ]
-    table = []
+    table: list[dict[str, Any]] = []
     for name, rows in seeds.items():
         for agent, title in AGENTS.items():
             mine = [row for row in rows if row["agent"] == agent]
