@@ -220,6 +220,8 @@ RECIPES: dict[str, Recipe] = {
         ),
         "our_memory": _WITH_MEMORY,
         "our_memory optimizer=muon": dict(weight_decay=0.05),
+        "our_memory measurements": dict(gamma=0.995, epsilon_end=0.15, replay_capacity=8_000),
+        "our_memory measurements optimizer=muon": dict(learning_rate=2.5e-3, weight_decay=0.1),
         "our_memory symbols": dict(
             width=32, sequence_length=16, n_step=8, td_lambda=0.7, replay_capacity=150_000
         ),
@@ -265,6 +267,7 @@ def _tags(s: Settings, traits: Collection[str]) -> set[str]:
         "memory": s.has_memory,
         "our_memory": s.network in ("memory_transformer", "lstm"),
         "pole_pictures": s.obs in ("pixels", "rendered"),
+        "measurements": s.obs in ("state", "positions") and not {"images", "symbols"} & set(traits),
         "no_memory": not s.has_memory,
         "screens": "atari" in traits or ("images" in traits and s.recipe not in _NOT_FOR_ATARI),
     }
