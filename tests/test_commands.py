@@ -229,9 +229,18 @@ def test_a_runs_config_makes_it_again_and_flags_bring_their_own_numbers(train, t
     s = resolution.resolve(planning.read_given({"config": run, "steps": 8000, "agent": "dueling"})[0])
     assert (s.gamma, s.dueling, s.decay_steps, s.epsilon_steps) == (0.9, True, 8000, 800)
     old = STORED / "v1/dueling"
+    # Its sequence_length had no effect, so taking that over would only draw a warning.
     assert resolution.resolve(planning.read_given({"config": old})[0]) == dataclasses.replace(
-        dqn_jax.Run(old).settings, seeds=1
+        dqn_jax.Run(old).settings, seeds=1, sequence_length=8
     )
+
+
+def test_what_a_default_atari_run_hands_on(train):
+    run = train("Pong", steps=32, learning_starts=0, eval_episodes=0)
+    assert planning.read_given({"config": run})[0]["agent"] == "pqn"
+    assert planning.read_given({"config": run, "target_period": 1000})[0]["agent"] == "dqn"
+    longer = planning.plan_new(*planning.read_given({"env": "Pong", "init_from": run, "steps": "1M"}))
+    assert (longer.settings.convolutions, longer.settings.batch_size) == ("nips2013", 128)
 
 
 @pytest.mark.parametrize(

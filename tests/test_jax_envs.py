@@ -13,7 +13,7 @@ from probes import CATCH
 
 import dqn_jax
 from dqn_jax import UsageError
-from dqn_jax.training import drivers, seeds
+from dqn_jax.training import drivers, planning, seeds
 
 
 @pytest.mark.parametrize(
@@ -87,6 +87,12 @@ def test_minatar_trains_evaluates_and_exports(train):
     with open("policy.bin", "rb") as file:
         exported = jax.export.deserialize(bytearray(file.read()))
     assert_allclose(exported.call(np.zeros(0, np.float32), np.uint8(obs))[2], policy.q_values(obs), atol=1e-4)
+
+
+def test_minatar_keeps_its_recipe_when_wrapped_and_explores_for_a_fifth_of_any_run():
+    given = {"env": "pgx/minatar-breakout", "wrappers": [gymnasium.Wrapper], "steps": 12_800}
+    s = planning.plan_new(*planning.read_given(given)).settings
+    assert (s.recipe, s.driver, s.epsilon_steps) == ("minatar", "host", 2_560)
 
 
 def test_gymnasium_wrappers_move_it_to_the_host(train):

@@ -91,7 +91,7 @@ def _screenshot(position: int, angle: int) -> np.ndarray:
         try:
             screen: Any = _PAINTER.render()
         except gymnasium.error.DependencyNotInstalled as error:
-            raise UsageError("obs=rendered needs the `video` extra: pip install pygame-ce") from error
+            raise UsageError("obs=rendered needs the `studies` extra: pip install pygame-ce") from error
     grey = screen[_SCREEN_ROWS] @ np.float32([0.299, 0.587, 0.114])
     return grey.reshape(len(grey) // _SHRINK, _SHRINK, -1, _SHRINK).mean((1, 3)).round().astype(np.uint8)
 

@@ -30,7 +30,7 @@ class Task:
 
     `images`; `stacked` (they hold several frames already); `symbols` (all that is observed is discrete); `atari`;
     `emulator` (an Atari game under our own protocol); `jax` (nothing but pure functions); `minatar` (such a one,
-    with that in its name).
+    wrapped or not, with that in its name).
     """
 
     spaces: Spaces
@@ -159,14 +159,14 @@ def _open(s: Settings, thing: Any, wrappers: list[Any]) -> Task:
     if s.obs != "state" and s.env != _CARTPOLE:
         raise UsageError(f"obs={s.obs} exists only for {_CARTPOLE}")
     source, first = _source(s, thing)
-    better = {}
+    better, named = {}, frozenset[str]()
     if hasattr(source, "num_actions") and not callable(source):
         from dqn_jax.envs.jax_env import Dynamics
 
-        dynamics = Dynamics.of(source)
+        dynamics, named = Dynamics.of(source), traits_of_jax_name(source.name)
         better = {"env": OWN + source.name} if thing is not None and not _is_named(thing) else {}
         if not wrappers:
-            traits = traits_of_jax_name(source.name) | _traits_of_spaces(dynamics.spaces)
+            traits = named | _traits_of_spaces(dynamics.spaces)
             return Task(dynamics.spaces, traits, source, [], dynamics=dynamics, names=better)
 
     make = functools.partial(_make, source, wrappers, s, 0)
@@ -188,6 +188,7 @@ def _open(s: Settings, thing: Any, wrappers: list[Any]) -> Task:
     holds = {
         "atari": found.is_atari or source is None,
         "emulator": source is None,
+        "minatar": "minatar" in named,
         "stacked": found.is_atari and frames[0] not in (1, 3),
     }
     traits = _traits_of_spaces(found.spaces) | {trait for trait in holds if holds[trait]}

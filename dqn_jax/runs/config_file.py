@@ -9,9 +9,9 @@ from typing import Any
 
 from dqn_jax.errors import UsageError
 from dqn_jax.runs.folder import CONFIG, Run
-from dqn_jax.settings import resolution
+from dqn_jax.settings import recipes, resolution
 from dqn_jax.settings.agents import AGENTS, Agent
-from dqn_jax.settings.fields import FIELDS
+from dqn_jax.settings.fields import FIELDS, without_effect
 from dqn_jax.settings.own import not_imported
 
 
@@ -55,16 +55,18 @@ def _of_run(run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
     """The fewest settings that make this run again, so that a new `steps` or `agent` brings its own numbers."""
     s = run.settings
     names = [*run.given, "env", "agent", "recipe", "steps"]
+    effective = [name for name in FIELDS if name not in without_effect(s, run.traits)]
     for _ in FIELDS:  # one departure at a time, since others may merely follow from it
         usual = resolution.fill_in({name: getattr(s, name) for name in names}, run.traits)
-        departures = [name for name in FIELDS if getattr(usual, name) != getattr(s, name)]
+        departures = [name for name in effective if getattr(usual, name) != getattr(s, name)]
         if not (departures := [name for name in departures if name not in names]):
             break
         names.append(departures[0])
     values = {name: getattr(s, name) for name in names if name not in ("out", "seeds")}
     if "agent" in given and s.agent not in AGENTS:
         values = {name: value for name, value in values.items() if name not in Agent.__dataclass_fields__}
-    values["agent"] = s.agent if s.agent in AGENTS else Agent(s.agent)
+    agent = s.agent if "agent" in run.given else recipes.agent_that_suits(s.agent, given)
+    values["agent"] = agent if agent in AGENTS else Agent(agent)
     for name, value in values.items():
         if name not in given and name != "init_from" and isinstance(value, str) and ":" in value:
             raise not_imported(name, value)

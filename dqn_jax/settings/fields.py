@@ -98,7 +98,8 @@ class Settings:
         "float32",
         "bfloat16",
         when=When(
-            "the feed-forward network or MTQN", lambda s, t: _FEEDFORWARD.holds(s, t) or _MTQN.holds(s, t)
+            "the feed-forward network, MTQN or Muon",
+            lambda s, t: _FEEDFORWARD.holds(s, t) or _MTQN.holds(s, t) or s.optimizer == "muon",
         ),
     )
 

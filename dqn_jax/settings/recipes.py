@@ -162,7 +162,6 @@ _MINATAR: Recipe = {
         update_period=128,
         target_period=4_096,
         epsilon_end=0.02,
-        epsilon_steps=1_000_000,
         explore_duration=4.0,
     ),
     "optimizer=muon": _MUON,
@@ -245,8 +244,17 @@ def default_recipe(traits: Collection[str]) -> str:
 
 
 def default_agent(recipe: str, given: Collection[str]) -> str:
-    agent = RECIPES[recipe]["always"].get("agent", "dqn")
-    return "dqn" if agent == "pqn" and _NEED_A_TARGET_NETWORK & set(given) else agent
+    return agent_that_suits(RECIPES[recipe]["always"].get("agent", "dqn"), given)
+
+
+def agent_that_suits(unasked: str, given: Collection[str]) -> str:
+    """An agent that the user did not ask for yields to a setting that needs another."""
+    return "dqn" if unasked == "pqn" and _NEED_A_TARGET_NETWORK & set(given) else unasked
+
+
+def exploring_share(recipe: str) -> float:
+    """Of a run, where the recipe gives no epsilon_steps."""
+    return 0.2 if recipe == "minatar" else 0.1
 
 
 def numbers_for(chosen: Mapping[str, Any], traits: Collection[str]) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from dqn_jax.settings.agents import AGENTS
 from dqn_jax.settings.fields import MAX_COUNT, OWN, Settings, is_free, without_effect
 
 Traits = Collection[str] | None  # None takes them from the environment's name
-_EXPLORING_SHARE = 0.1  # of a run, where the recipe gives no epsilon_steps
 
 
 def resolve(given: Mapping[str, Any], traits: Traits = None) -> Settings:
@@ -37,7 +36,7 @@ def fill_in(given: Mapping[str, Any], traits: Traits = None) -> Settings:
     steps = _whole_turns(s.steps, s.num_envs)
     usual: dict[str, Any] = {
         "learning_starts": _whole_turns(s.learning_starts, s.num_envs),
-        "epsilon_steps": numbers.get("epsilon_steps", int(_EXPLORING_SHARE * steps)),
+        "epsilon_steps": numbers.get("epsilon_steps", int(recipes.exploring_share(recipe) * steps)),
         "target_period": s.update_period if s.target_tau < 1 else s.target_period,
         "replay_capacity": max(s.replay_capacity, _least_capacity(s)),
         # Epsilon never rises unasked: the end that is not given yields to the one that is.

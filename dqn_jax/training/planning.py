@@ -24,6 +24,8 @@ from dqn_jax.settings.own import OF_ALGORITHM, OWNABLE, not_imported, require_ow
 LOCK = ".lock"
 Own = Mapping[str, Any]
 
+_COME_WITH_WEIGHTS = ("refit_inputs", "normalize_rewards", "convolutions")
+
 
 @dataclasses.dataclass(frozen=True)
 class Planned:
@@ -57,8 +59,8 @@ def plan_new(values: Mapping[str, Any], own: Own) -> Planned:
     require_own(draft, own)
     task = open_task(draft, own)
     source = Run(draft.init_from).settings if draft.init_from else None
-    scaled_as = {name: getattr(source, name) for name in ("refit_inputs", "normalize_rewards") if source}
-    s = resolution.resolve({**scaled_as, **values, **task.names}, task.traits)
+    inherited = {name: getattr(source, name) for name in _COME_WITH_WEIGHTS if source}
+    s = resolution.resolve({**inherited, **values, **task.names}, task.traits)
     resolution.refuse_misplaced(s, values, task.traits)
     task.refuse_unfit(s)
     fingerprints = _fingerprints(s, task, own) | _starting_weights(s, task, own)

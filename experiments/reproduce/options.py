@@ -12,7 +12,7 @@ from experiments.reproduce import minatar, scores
 CONDITIONS = minatar.CONDITIONS
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "whole": ("nothing", {}),
-    "adam": ("Muon, for Adam", {"optimizer": "adam", "learning_rate": 1e-3}),
+    "adam": ("Muon, for Adam", {"optimizer": "adam", "learning_rate": 1e-3, "weight_decay": 0.05}),
     "one_step": ("Q(lambda), for 1-step targets", {"n_step": 1}),
     "unnormalized": ("LayerNorm", {"layer_norm": False, "conv_norm": False}),
     "recent": ("the replay, but for its last 8,192 steps", {"replay_capacity": 8_192}),
