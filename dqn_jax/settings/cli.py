@@ -47,7 +47,6 @@ def run_command(
         cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "dqn_jax"
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # jax 0.10 logs a false alarm at each such load
         main(*paths, **given)
     except Interrupted as stopped:
         again = [*sys.orig_argv, *([] if given.get("out") else [f"--out={stopped.out}"])]

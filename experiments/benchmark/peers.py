@@ -14,13 +14,14 @@ from typing import Any
 from dqn_jax.errors import TrainingError, say
 
 _CLEANRL = ("torch", "gymnasium", "ale-py", "opencv-python-headless", "tyro", "tensorboard")
+_GYMNAX = ("gymnax==0.0.9", "six")  # which it imports without requiring it
 REQUIREMENTS = {
     "sb3": ("stable-baselines3", "ale-py", "opencv-python-headless"),
     "sbx": ("sbx-rl",),
-    "rejax": ("rejax", "gymnax==0.0.9"),
+    "rejax": ("rejax", *_GYMNAX),
     "cleanrl_jax": (*_CLEANRL, "jax", "flax", "optax"),
     "cleanrl_torch": _CLEANRL,
-    "purejaxql": ("gymnax==0.0.9", "optax", "chex", "hydra-core", "wandb"),
+    "purejaxql": (*_GYMNAX, "optax", "chex", "hydra-core", "wandb"),
 }
 TITLES = {
     "dqn_jax": "dqn-jax",
