@@ -65,7 +65,7 @@ def interquartile_mean(scores_by_task: Sequence[Any]) -> Estimate:
 def probability_of_improvement(a_by_task: Sequence[Any], b_by_task: Sequence[Any]) -> Estimate:
     """The chance that a run of a beats a run of b on a task picked at random. A tie counts half."""
 
-    def statistic(*samples: np.ndarray) -> Any:
+    def statistic(*samples: Any) -> Any:  # as arrays, these take mypy 20 seconds
         pairs = zip(samples[: len(a_by_task)], samples[len(a_by_task) :], strict=True)
         return np.mean(
             [(1 + np.sign(a[..., :, None] - b[..., None, :])).mean((-1, -2)) / 2 for a, b in pairs], 0
