@@ -55,11 +55,11 @@ def _of_run(run: Run, given: Mapping[str, Any]) -> dict[str, Any]:
     """The fewest settings that make this run again, so that a new `steps` or `agent` brings its own numbers."""
     s = run.settings
     names = [*run.given, "env", "agent", "recipe", "steps"]
-    effective = [name for name in FIELDS if name not in without_effect(s, run.traits)]
+    idle = without_effect(s, run.traits)
     for _ in FIELDS:  # one departure at a time, since others may merely follow from it
         usual = resolution.fill_in({name: getattr(s, name) for name in names}, run.traits)
-        departures = [name for name in effective if getattr(usual, name) != getattr(s, name)]
-        if not (departures := [name for name in departures if name not in names]):
+        departures = [name for name in FIELDS if getattr(usual, name) != getattr(s, name)]
+        if not (departures := [name for name in departures if name not in names and name not in idle]):
             break
         names.append(departures[0])
     values = {name: getattr(s, name) for name in names if name not in ("out", "seeds")}
