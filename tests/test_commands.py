@@ -257,3 +257,16 @@ def test_the_numbers_for_games_follow_the_run_and_never_the_game(given, expected
     pong, enduro = (vars(resolution.resolve({"env": f"ALE/{game}"} | given)) for game in ("Pong", "Enduro"))
     assert {name: pong[name] for name in expected} == expected
     assert pong | {"env": ""} == enduro | {"env": ""}
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"env": "CartPole-v1"}, 12_800),
+        ({"env": "pgx/minatar-breakout"}, 25_600),
+        ({"env": "pgx/minatar-breakout", "epsilon_steps": 1}, 1),
+        ({"env": "ALE/Pong"}, 30_000),
+    ],
+)
+def test_epsilon_falls_over_a_share_of_the_run_unless_a_number_is_given(given, expected):
+    assert resolution.resolve(given | {"steps": 128_000}).epsilon_steps == expected

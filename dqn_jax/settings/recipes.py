@@ -11,7 +11,13 @@ from dqn_jax.settings.fields import OWN, Settings
 
 Recipe = dict[str, dict[str, Any]]
 
+
+class Share(float):
+    """Of a run's steps, in place of a number of them."""
+
+
 _BEFORE_ANY: Recipe = {
+    "always": dict(epsilon_steps=Share(0.1)),
     "screens": dict(
         frame_stack=4,
         clip_rewards=True,
@@ -162,6 +168,7 @@ _MINATAR: Recipe = {
         update_period=128,
         target_period=4_096,
         epsilon_end=0.02,
+        epsilon_steps=Share(0.2),
         explore_duration=4.0,
     ),
     "optimizer=muon": _MUON,
@@ -250,11 +257,6 @@ def default_agent(recipe: str, given: Collection[str]) -> str:
 def agent_that_suits(unasked: str, given: Collection[str]) -> str:
     """An agent that the user did not ask for yields to a setting that needs another."""
     return "dqn" if unasked == "pqn" and _NEED_A_TARGET_NETWORK & set(given) else unasked
-
-
-def exploring_share(recipe: str) -> float:
-    """Of a run, where the recipe gives no epsilon_steps."""
-    return 0.2 if recipe == "minatar" else 0.1
 
 
 def numbers_for(chosen: Mapping[str, Any], traits: Collection[str]) -> dict[str, Any]:

@@ -36,13 +36,13 @@ def fill_in(given: Mapping[str, Any], traits: Traits = None) -> Settings:
     steps = _whole_turns(s.steps, s.num_envs)
     usual: dict[str, Any] = {
         "learning_starts": _whole_turns(s.learning_starts, s.num_envs),
-        "epsilon_steps": numbers.get("epsilon_steps", int(recipes.exploring_share(recipe) * steps)),
         "target_period": s.update_period if s.target_tau < 1 else s.target_period,
         "replay_capacity": max(s.replay_capacity, _least_capacity(s)),
         # Epsilon never rises unasked: the end that is not given yields to the one that is.
         "epsilon_start": max(s.epsilon_start, s.epsilon_end),
         "epsilon_end": min(s.epsilon_start, s.epsilon_end),
     }
+    usual |= {name: int(value * steps) for name, value in numbers.items() if isinstance(value, recipes.Share)}
     if "jax" in traits:  # such a run may take a million steps a second
         usual |= {
             "log_period": max(s.log_period, steps // 100),
