@@ -66,6 +66,7 @@ def save_results(runs: list[Run], out: Path, protocol: dict[str, Any]) -> None:
                 "steps": s.steps,
                 "score": played.mean,
                 "capped": played.capped,
+                "device": one.device,
                 "minutes": round(one.summary["seconds"] / 60, 1),
             }
         )

@@ -16,7 +16,7 @@ def train_variants(out: Path, task: str, variants: Mapping[str, Mapping[str, Any
     rows = [
         {"variant": name, "seed": run.settings.seed, "steps": run.settings.steps}
         | {"score": run.summary["eval_return"], "parameters": run.summary["parameters"]}
-        | {"seconds": round(run.summary["seconds"])}
+        | {"device": run.device, "seconds": round(run.summary["seconds"])}
         for name, settings in variants.items()
         for run in train_seeds(out / "runs" / task / name, seeds, **settings)
     ]
