@@ -67,6 +67,7 @@ class Learner:
     importance_start: float = 1.0  # the exponent on importance weights, which rises to 1 ...
     importance_updates: int = 0  # ... over this many updates
     td_lambda: float = 1.0
+    blank_memory: float = 0.0  # the share of sequences that start without their stored memory
     batch_loss: Callable[[Passes, Array], Any] = td_loss
     augment: Callable[[Batch, Array], Batch] = lambda batch, key: batch
     after_update: Callable[[Any, Array, Array], Any] = lambda params, updates, key: params
@@ -95,6 +96,8 @@ def gradient_step(learner: Learner, state: LearnerState, batch: Batch) -> tuple[
     augment_key, loss_key, weights_key = jax.random.split(jax.random.fold_in(state.key, state.updates), 3)
     if batch.weight is not None:
         batch = batch._replace(weight=_importance(learner, state.updates, batch))
+    if learner.blank_memory:
+        batch = without_memories(batch, learner.blank_memory)
     batch = learner.augment(batch, augment_key)
 
     params, updates = state.variables["params"], state.updates + 1
@@ -181,6 +184,12 @@ def _follow_with_target(learner: Learner, state: LearnerState) -> LearnerState:
         (state.target_params, state.target_collections),
     )
     return state._replace(target_params=params, target_collections=collections)
+
+
+def without_memories(batch: Batch, share: float) -> Batch:
+    """With an empty memory for that share of the windows. Their order is random, so the first will do."""
+    count = round(share * batch.steps.shape[1])
+    return batch._replace(memory=jax.tree.map(lambda x: jnp.asarray(x).at[:count].set(0), batch.memory))
 
 
 def _importance(learner: Learner, updates: Array, batch: Batch) -> Array:

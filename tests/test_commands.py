@@ -236,20 +236,21 @@ def test_a_runs_config_makes_it_again_and_flags_bring_their_own_numbers(train, t
 
 
 def test_what_a_default_atari_run_hands_on(train):
-    run = train("Pong", steps=32, learning_starts=0, eval_episodes=0)
+    run = train("Pong", steps="1M", log_period=32, callback=lambda progress: False, eval_episodes=0)
     assert planning.read_given({"config": run})[0]["agent"] == "pqn"
     assert planning.read_given({"config": run, "target_period": 1000})[0]["agent"] == "dqn"
-    longer = planning.plan_new(*planning.read_given({"env": "Pong", "init_from": run, "steps": "1M"}))
-    assert (longer.settings.convolutions, longer.settings.batch_size) == ("nips2013", 128)
+    shorter = planning.plan_new(*planning.read_given({"env": "Pong", "init_from": run}))
+    assert (shorter.settings.convolutions, shorter.settings.batch_size) == ("nature2015", 32)
 
 
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        ({}, {"agent": "pqn", "target_period": 0, "convolutions": "nips2013", "learning_rate": 2e-3}),
-        ({"steps": 2_500_000}, {"agent": "pqn", "convolutions": "nature2015"}),
-        ({"munchausen": True}, {"agent": "dqn", "target": "max", "target_period": 2_000}),
-        ({"optimizer": "adam"}, {"learning_rate": 5e-4, "weight_decay": 0}),
+        ({}, {"agent": "dqn", "optimizer": "adam", "convolutions": "nips2013", "weight_decay": 0}),
+        ({"agent": "pqn"}, {"optimizer": "muon", "n_step": 32, "learning_rate": 2e-3}),
+        ({"steps": 2_500_000}, {"agent": "pqn", "target_period": 0, "convolutions": "nature2015"}),
+        ({"steps": 2_500_000, "munchausen": True}, {"agent": "dqn", "target": "max", "target_period": 2_000}),
+        ({"steps": 2_500_000, "optimizer": "adam"}, {"learning_rate": 5e-4, "weight_decay": 0}),
         ({"agent": "mtqn"}, {"frame_stack": 1, "target": "max"}),
     ],
 )
@@ -265,7 +266,7 @@ def test_the_numbers_for_games_follow_the_run_and_never_the_game(given, expected
         ({"env": "CartPole-v1"}, 12_800),
         ({"env": "pgx/minatar-breakout"}, 25_600),
         ({"env": "pgx/minatar-breakout", "epsilon_steps": 1}, 1),
-        ({"env": "ALE/Pong"}, 30_000),
+        ({"env": "ALE/Pong"}, 60_000),
     ],
 )
 def test_epsilon_falls_over_a_share_of_the_run_unless_a_number_is_given(given, expected):

@@ -154,9 +154,16 @@ class RunningSum(nn.Module):
         return memory, jax.numpy.stack(sums)
 
 
-def test_a_sequences_loss_by_hand():
+@pytest.mark.parametrize(
+    ("blank_memory", "td"),
+    [
+        (0.25, [1 + 0.5 * 2 + 0.25 * 32 - 11, 2 + 0.5 * 32 - 26, 8 - 4]),
+        (1.0, [1 + 0.5 * 2 + 0.25 * 12 - 1, 2 + 0.5 * 12 - 6, 8 - 4]),  # the first three sums are 10 less
+    ],
+)
+def test_a_sequences_loss_by_hand(blank_memory, td):
     actor = Actor(networks.QNetwork(RunningSum(), networks.PlainHead(2)))
-    learner = Learner(actor, optax.sgd(0.1), gamma=0.5)
+    learner = Learner(actor, optax.sgd(0.1), gamma=0.5, blank_memory=blank_memory)
     batch = Batch(  # sums 11, 13, 16 (the episode's end, by time limit), then 4 and 9
         obs=np.float32([1, 2, 3, 4, 5]).reshape(5, 1, 1),
         first=np.array([False, False, False, True, False])[:, None],
@@ -168,8 +175,7 @@ def test_a_sequences_loss_by_hand():
         terminated=np.array([False, False, False, True])[:, None],
     )
     _, loss, errors = update(learner, learner.init({"params": params([[1.0, 2.0]])}), batch)
-    td = np.array([1 + 0.5 * 2 + 0.25 * 32 - 11, 2 + 0.5 * 32 - 26, 8 - 4])
-    assert_allclose([loss, errors[0]], [np.mean(0.5 * td**2), np.abs(td).mean()], rtol=1e-6)
+    assert_allclose([loss, errors[0]], [0.5 * np.square(td).mean(), np.abs(td).mean()], rtol=1e-6)
 
 
 @pytest.mark.parametrize(("max_grad_norm", "moved"), [(0, 5 * 2**0.5), (2, 2)])

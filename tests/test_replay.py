@@ -85,9 +85,18 @@ def test_uniform_sampling_reaches_every_stored_transition_equally():
     assert_allclose(counts, 5_000, rtol=0.06)
 
 
-@pytest.mark.parametrize(("length", "exponent"), [(None, None), (3, 0.5)])
-def test_the_ring_on_the_device_gives_the_same_batches(length, exponent):
-    rng, replay = np.random.default_rng(1), Replay(45, 3, 3, 2, length, exponent)
+def test_recency_draws_by_age():
+    rng, replay = np.random.default_rng(0), Replay(10, 2, recency=2)
+    batch, _ = replay.sample(filled(replay, play(rng, 13, 2)), replay.random_bits(rng, 100_000))
+    seen, counts = np.unique(batch.obs[0], return_counts=True)
+    assert list(seen) == list(range(17, 25))  # of rows 8 to 11, in both environments
+    newest_first = np.diff(np.sqrt([0, 0.25, 0.5, 0.75, 1]))
+    assert_allclose(counts / 100_000, newest_first[::-1].repeat(2) / 2, rtol=0.04)
+
+
+@pytest.mark.parametrize(("length", "exponent", "recency"), [(None, None, 1), (3, 0.5, 1), (3, None, 3)])
+def test_the_ring_on_the_device_gives_the_same_batches(length, exponent, recency):
+    rng, replay = np.random.default_rng(1), Replay(45, 3, 3, 2, length, exponent, recency)
     steps, bits = play(rng, 50, 3), replay.random_bits(rng, 30, (2,))
     on_device = jax.jit(replay.sample)(filled(replay, steps, jnp.zeros), bits)
     jax.tree.map(assert_array_equal, replay.sample(filled(replay, steps), bits), on_device)

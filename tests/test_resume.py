@@ -51,6 +51,8 @@ def stop_at(step):
         (
             "Pong",
             {
+                "agent": "pqn",
+                "n_step": 8,
                 "steps": 720,
                 "sticky_actions": 0.25,
                 "max_episode_steps": 40,

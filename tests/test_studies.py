@@ -63,7 +63,7 @@ def test_the_agents_of_the_study_differ_only_by_name(condition):
         dataclasses.asdict(resolution.resolve(given | {"agent": agent})) for agent in pole_angles.AGENTS
     ]
     differing = {name for name in resolved[0] if len({str(s[name]) for s in resolved}) > 1}
-    assert differing <= {"agent", "target", "dueling", "network", "frame_stack"}
+    assert differing <= {"agent", "target", "dueling", "network", "frame_stack", "blank_memory"}
 
 
 def test_discounted_returns_stop_at_terminals_and_leave_out_cut_tails():
@@ -86,7 +86,7 @@ def test_the_pole_study_from_pixels_to_verdicts(tmp_path):
 def test_the_atari_study(tmp_path):
     printed = command("reproduce", "--study=atari2013", "--quick", "--only=q*bert", f"--out={tmp_path}")
     assert "GB of memory" in printed and "| 1,952 |" in printed
-    assert tables.read_csv(tmp_path / "fast_Qbert_scores.csv")[0]["agent"].startswith("pqn,")
+    assert tables.read_csv(tmp_path / "fast_Qbert_scores.csv")[0]["agent"].startswith("dqn,")
     assert len(tables.read_csv(tmp_path / "fast_Qbert_curve.csv")) == 20
     assert (tmp_path / "atari2013_fast.png").exists()
 

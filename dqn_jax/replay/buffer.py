@@ -1,6 +1,7 @@
 """The replay's interface: its shape, and how steps are added and windows drawn."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
@@ -23,7 +24,8 @@ class Replay:
     n_step: int = 1
     frame_stack: int = 1
     sequence_length: int | None = None  # for networks with memory
-    priority_exponent: float | None = None  # None samples uniformly
+    priority_exponent: float | None = None  # None keeps no priorities
+    recency: int = 1  # above 1, a draw without priorities favours new steps
     with_values: bool = False  # keep each row's max Q
     with_next: bool = True  # read the observations that transitions lead to
 
@@ -87,9 +89,10 @@ class Replay:
         xp = ring.xp
         if ring.priorities is None:
             oldest = -(-oldest_start(ring, self.frame_stack) // self.stride)
-            choices = xp.maximum((ring.written - 2) // self.stride - oldest + 1, 1) * self.num_envs
-            pick = (bits[..., 0] % choices.astype(np.uint32)).astype(np.int32)
-            place, env = oldest + pick // self.num_envs, pick % self.num_envs
+            place, env = self._draw(
+                bits[..., 0], xp.maximum((ring.written - 2) // self.stride - oldest + 1, 1)
+            )
+            place += oldest
             slots = place % self.slots * self.num_envs + env if self.with_values else None
             return self.windows(ring, place * self.stride, env), slots
         slots, priority = priorities.draw_leaves(ring.priorities, bits)
@@ -97,6 +100,15 @@ class Replay:
         start = newest - (newest - slots // self.num_envs * self.stride) % ring.rows
         batch = self.windows(ring, start, slots % self.num_envs)
         return batch._replace(weight=1 / xp.maximum(priority, 1e-30)), slots
+
+    def _draw(self, bits: Any, places: Any) -> tuple[Any, Any]:
+        """One of so many places, counted from the oldest, and an environment."""
+        pick = (bits % (places * self.num_envs).astype(np.uint32)).astype(np.int32)
+        place, env = pick // self.num_envs, pick % self.num_envs
+        if self.recency > 1:  # a product rounds alike in NumPy and XLA, where a power would not
+            age = math.prod([priorities.uniform_from(bits)] * self.recency) * places.astype(np.float32)
+            place, env = (places - 1 - age.astype(np.int32)).clip(0), (bits % self.num_envs).astype(np.int32)
+        return place, env
 
     def windows(self, ring: Ring, start: Any, env: Any) -> Batch:
         """The windows that begin at rows `start` of environments `env`."""

@@ -35,10 +35,15 @@ def set_priorities(tree: PriorityTree, leaves: Any, priorities: Any) -> Priority
     return PriorityTree(tuple(reversed(levels)), xp.maximum(tree.highest, priorities.max()))
 
 
+def uniform_from(bits: Any) -> Any:
+    """Numbers in [0, 1) from random uint32."""
+    return (bits >> 8).astype(np.float32) / 2**24
+
+
 def draw_leaves(tree: PriorityTree, bits: Any) -> tuple[Any, Any]:
     """Leaves [...] drawn in proportion to priority from random uint32 [..., DEPTH], and their priorities."""
     xp, fan = tree.levels[0].__array_namespace__(), len(tree.levels[0])
-    uniform = (bits >> 8).astype(np.float32) / 2**24
+    uniform = uniform_from(bits)
     node = xp.zeros(bits.shape[:-1], np.int32)
     for depth, level in enumerate(tree.levels):
         children = level.reshape(-1, fan)[node]

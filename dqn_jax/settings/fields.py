@@ -178,6 +178,13 @@ class Settings:
 
     # Replay
     replay_capacity: int = _setting(1_000_000, "steps kept in the replay", 1)
+    recency: int = _setting(
+        1,
+        "a drawn step's age, as a share of the replay, is a uniform number to this power; 1 draws all alike",
+        1,
+        10,
+        when=When("a replay without priorities", lambda s, _: not s.prioritized),
+    )
     priority_exponent: float = _setting(0.5, "alpha of prioritized replay", 0, 1, when=_when("prioritized"))
     importance_start: float = _setting(
         0.4, "beta of prioritized replay at the start; it rises to 1", 0, 1, when=_when("prioritized")
@@ -239,6 +246,9 @@ class Settings:
         "MTQN's gate, or an ablation of it", "memory", "zeroed", "unread", "residual", when=_MTQN
     )
     sequence_length: int = _setting(8, "transitions per replayed sequence", 1, 4096, when=_MEMORY)
+    blank_memory: float = _setting(
+        0.0, "share of replayed sequences that start from an empty memory", 0, 1, when=_MEMORY
+    )
 
     # The Atari protocol
     frame_skip: int = _setting(4, "emulator frames per step", 1, 60, when=_EMULATOR)

@@ -137,23 +137,38 @@ _FAST: Recipe = {
         hidden_sizes=(256,),
         target_period=2_000,
     ),
-    "optimizer=muon": _MUON,
     "short": dict(
+        agent="dqn",
         convolutions="nips2013",
         batch_size=64,
         update_period=32,
         n_step=5,
         td_lambda=1.0,
-        replay_capacity=30_000,
         epsilon_end=0.01,
-        epsilon_steps=30_000,
+        epsilon_steps=60_000,
         eval_epsilon=0.01,
     ),
-    "short target=stored": dict(n_step=32, td_lambda=0.92),
+    # Muon's fewer updates reach Pong's long rallies sooner, but about one seed in four then stays in them.
+    "short no_memory target_network": dict(
+        num_envs=8,
+        conv_norm=False,
+        loss="huber",
+        optimizer="adam",
+        learning_rate=4e-4,
+        optimizer_epsilon=1e-5,
+        final_rate_fraction=0.1,
+        max_grad_norm=0.0,
+        batch_size=32,
+        update_period=8,
+        learning_starts=5_000,
+        replay_capacity=100_000,
+    ),
+    "short target=stored": dict(n_step=32, td_lambda=0.92, replay_capacity=30_000, epsilon_steps=30_000),
     "long": dict(
         convolutions="nature2015", batch_size=128, update_period=64, epsilon_end=0.025, epsilon_steps=100_000
     ),
     "long target=stored": dict(n_step=16, td_lambda=0.75),
+    "optimizer=muon": _MUON,
     "agent=rainbow": _RAINBOW,
     "memory": dict(frame_stack=1, readout_size=256),
 }
@@ -228,6 +243,10 @@ RECIPES: dict[str, Recipe] = {
         "our_memory optimizer=muon": dict(weight_decay=0.05),
         "our_memory measurements": dict(gamma=0.995, epsilon_end=0.15, replay_capacity=8_000),
         "our_memory measurements optimizer=muon": dict(learning_rate=2.5e-3, weight_decay=0.1),
+        # This state needs no memory, so old steps can serve. Without them it forgets the track's ends.
+        "our_memory env=CartPole-v1 obs=state prioritized=False": dict(
+            replay_capacity=150_000, recency=3, blank_memory=0.25
+        ),
         "our_memory symbols": dict(
             width=32, sequence_length=16, n_step=8, td_lambda=0.7, replay_capacity=150_000
         ),
@@ -250,8 +269,9 @@ def default_recipe(traits: Collection[str]) -> str:
     return "fast" if "atari" in traits else "minatar" if "minatar" in traits else "control"
 
 
-def default_agent(recipe: str, given: Collection[str]) -> str:
-    return agent_that_suits(RECIPES[recipe]["always"].get("agent", "dqn"), given)
+def default_agent(recipe: str, given: Mapping[str, Any], traits: Collection[str]) -> str:
+    length = {"steps": given["steps"]} if "steps" in given else {}
+    return agent_that_suits(numbers_for({"recipe": recipe} | length, traits).get("agent", "dqn"), given)
 
 
 def agent_that_suits(unasked: str, given: Collection[str]) -> str:
@@ -279,6 +299,7 @@ def _tags(s: Settings, traits: Collection[str]) -> set[str]:
         "pole_pictures": s.obs in ("pixels", "rendered"),
         "measurements": s.obs in ("state", "positions") and not {"images", "symbols"} & set(traits),
         "no_memory": not s.has_memory,
+        "target_network": s.target != "stored",
         "screens": "atari" in traits or ("images" in traits and s.recipe not in _NOT_FOR_ATARI),
     }
     return {*traits, *(tag for tag in derived if derived[tag]), *(f"{k}={v}" for k, v in vars(s).items())}

@@ -23,7 +23,7 @@ def fill_in(given: Mapping[str, Any], traits: Traits = None) -> Settings:
     """Parsed `given` settings, with the agent's and the recipe's wherever none is given."""
     traits = recipes.traits_of_name(given.get("env", "")) if traits is None else traits
     recipe = choose("recipe", given.get("recipe", recipes.default_recipe(traits)), recipes.RECIPES)
-    agent = given.get("agent", recipes.default_agent(recipe, given))
+    agent = given.get("agent", recipes.default_agent(recipe, given, traits))
     chosen = {
         **(AGENTS[agent].settings() if agent in AGENTS else {}),
         **given,

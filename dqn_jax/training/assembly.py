@@ -127,6 +127,7 @@ def build_learner(s: Settings, spaces: Spaces, own: Own) -> Learner:
         importance_start=s.importance_start,
         importance_updates=schedule_updates,
         td_lambda=s.td_lambda,
+        blank_memory=s.blank_memory if s.has_memory else 0.0,
         separable=s.distribution != "iqn" and not {"torso", "target", "loss", "batch_loss"} & set(own),
         **seams,
     )
@@ -140,6 +141,7 @@ def build_replay(s: Settings) -> Replay:
         s.frame_stack,
         sequence_length=s.sequence_length if s.has_memory else None,
         priority_exponent=s.priority_exponent if s.prioritized else None,
+        recency=s.recency,
         with_values=s.target == "stored" or s.td_lambda < 1,
         with_next=s.target != "stored" or s.batch_loss != "builtin",
     )

@@ -24,7 +24,7 @@ from dqn_jax.settings.own import OF_ALGORITHM, OWNABLE, not_imported, require_ow
 LOCK = ".lock"
 Own = Mapping[str, Any]
 
-_COME_WITH_WEIGHTS = ("refit_inputs", "normalize_rewards", "convolutions")
+_COME_WITH_WEIGHTS = ("refit_inputs", "normalize_rewards", "convolutions", "conv_norm")
 
 
 @dataclasses.dataclass(frozen=True)

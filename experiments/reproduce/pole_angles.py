@@ -28,7 +28,7 @@ def shared_settings(condition: str) -> dict[str, Any]:
     """Where the recipe has other numbers for a memory, every agent gets those."""
     given = {"env": "CartPole-v1", "driver": "compiled", **CONDITIONS[condition][0]}
     plain, mtqn = (vars(resolution.resolve(given | {"agent": agent})) for agent in ("dqn", "mtqn"))
-    apart = ("agent", "network", "frame_stack", "learning_rate")
+    apart = ("agent", "network", "frame_stack", "blank_memory", "learning_rate")
     return given | {name: value for name, value in mtqn.items() if value != plain[name] and name not in apart}
 
 
