@@ -148,7 +148,7 @@ _FAST: Recipe = {
         epsilon_steps=60_000,
         eval_epsilon=0.01,
     ),
-    # Muon's fewer updates reach Pong's long rallies sooner, but about one seed in four then stays in them.
+    # With Muon and its fewer updates, some seeds learn to return Pong's ball but not to win the point.
     "short no_memory target_network": dict(
         num_envs=8,
         conv_norm=False,
@@ -241,12 +241,13 @@ RECIPES: dict[str, Recipe] = {
         ),
         "our_memory": _WITH_MEMORY,
         "our_memory optimizer=muon": dict(weight_decay=0.05),
-        "our_memory measurements": dict(gamma=0.995, epsilon_end=0.15, replay_capacity=8_000),
-        "our_memory measurements optimizer=muon": dict(learning_rate=2.5e-3, weight_decay=0.1),
+        "our_memory measurements": dict(gamma=0.995, epsilon_end=0.15),
+        "our_memory measurements optimizer=muon": dict(weight_decay=0.1),
         # This state needs no memory, so old steps can serve. Without them it forgets the track's ends.
-        "our_memory env=CartPole-v1 obs=state prioritized=False": dict(
+        "our_memory pole_state prioritized=False": dict(
             replay_capacity=150_000, recency=3, blank_memory=0.25
         ),
+        "our_memory pole_state optimizer=muon": dict(learning_rate=2.5e-3),
         "our_memory symbols": dict(
             width=32, sequence_length=16, n_step=8, td_lambda=0.7, replay_capacity=150_000
         ),
@@ -296,6 +297,7 @@ def _tags(s: Settings, traits: Collection[str]) -> set[str]:
         "long": s.steps > _LONGEST_SHORT_RUN,
         "memory": s.has_memory,
         "our_memory": s.network in ("memory_transformer", "lstm"),
+        "pole_state": s.env == "CartPole-v1" and s.obs == "state" and s.wrappers == "",
         "pole_pictures": s.obs in ("pixels", "rendered"),
         "measurements": s.obs in ("state", "positions") and not {"images", "symbols"} & set(traits),
         "no_memory": not s.has_memory,
