@@ -148,9 +148,10 @@ _FAST: Recipe = {
         epsilon_steps=60_000,
         eval_epsilon=0.01,
     ),
-    # With Muon and its fewer updates, some seeds learn to return Pong's ball but not to win the point.
+    # With Muon or bfloat16, some seeds learn to return Pong's ball but not to win every point.
     "short no_memory target_network": dict(
         num_envs=8,
+        precision="float32",
         conv_norm=False,
         loss="huber",
         optimizer="adam",
