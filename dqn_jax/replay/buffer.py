@@ -103,12 +103,12 @@ class Replay:
 
     def _draw(self, bits: Any, places: Any) -> tuple[Any, Any]:
         """One of so many places, counted from the oldest, and an environment."""
-        pick = (bits % (places * self.num_envs).astype(np.uint32)).astype(np.int32)
-        place, env = pick // self.num_envs, pick % self.num_envs
-        if self.recency > 1:  # a product rounds alike in NumPy and XLA, where a power would not
-            age = math.prod([priorities.uniform_from(bits)] * self.recency) * places.astype(np.float32)
-            place, env = (places - 1 - age.astype(np.int32)).clip(0), (bits % self.num_envs).astype(np.int32)
-        return place, env
+        if self.recency == 1:
+            pick = (bits % (places * self.num_envs).astype(np.uint32)).astype(np.int32)
+            return pick // self.num_envs, pick % self.num_envs
+        # A product rounds alike in NumPy and XLA, where a power would not.
+        age = math.prod([priorities.uniform_from(bits)] * self.recency) * places.astype(np.float32)
+        return (places - 1 - age.astype(np.int32)).clip(0), (bits % self.num_envs).astype(np.int32)
 
     def windows(self, ring: Ring, start: Any, env: Any) -> Batch:
         """The windows that begin at rows `start` of environments `env`."""
