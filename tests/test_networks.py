@@ -37,23 +37,30 @@ def test_the_recipes_build_the_papers_networks(recipe, torso, count):
 @pytest.mark.parametrize(
     ("shape", "side", "stride", "filters"),
     [
-        ((20, 20, 4), 8, 4, 16),
-        ((12, 17, 3), 3, 2, 20),
-        ((13, 11, 1), 5, 5, 4),
-        ((13, 11, 3), 5, 5, 4),
-        ((11, 14, 16), 6, 2, 5),
-        ((10, 9, 17), 4, 2, 8),
-        ((7, 9, 4), 3, 1, 6),
+        ((3, 20, 20, 4), 8, 4, 16),
+        ((3, 12, 17, 3), 3, 2, 20),
+        ((3, 13, 11, 1), 5, 5, 4),
+        ((3, 11, 14, 16), 6, 2, 5),
+        ((3, 10, 9, 17), 4, 2, 8),
+        ((3, 7, 9, 4), 3, 1, 6),
+        # Winograd's, with tiles that overhang the edge on one axis and fit it on the other
+        ((8, 24, 17, 4), 8, 4, 16),
+        ((9, 6, 7, 32), 3, 1, 17),
     ],
 )
 def test_the_quick_convolution_equals_the_plain_one(shape, side, stride, filters):
-    x, kernel = random(3, *shape), random(side, side, shape[-1], filters) / side
+    x, kernel = random(*shape), random(side, side, shape[-1], filters) / side
 
     def value_and_gradients(way):
         return jax.jit(jax.value_and_grad(lambda x, k: jnp.sin(way(x, k, stride)).sum(), (0, 1)))(x, kernel)
 
     quick, plain = value_and_gradients(convolve), value_and_gradients(plain_convolve)
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=2e-4), quick, plain)
+
+
+def test_a_large_kernel_taken_in_blocks_gives_the_plain_product():
+    x, kernel = random(8, 2592), random(2592, 256) / 50
+    assert_allclose(jax.jit(multiply)(x, kernel), x @ kernel, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.lax import optimization_barrier as _kept
+
+from dqn_jax.speed.layout import kept
 
 _EPSILON = 1e-6  # Flax's
 _dot = functools.partial(jnp.dot, precision="highest")
@@ -22,22 +23,22 @@ def norm_relu(x: Array, scale: Array, bias: Array) -> Array:
 
 
 def _forward(x: Array, scale: Array, bias: Array) -> Any:
-    rows = _kept(x.reshape(-1, len(scale)))
+    rows = kept(x.reshape(-1, len(scale)))
     mean, square = _row_mean(rows), _row_mean(rows * rows)
-    inverse = _kept(jax.lax.rsqrt(jnp.maximum(square - mean**2, 0) + _EPSILON))
-    normal = _kept((rows - mean) * inverse)
+    inverse = kept(jax.lax.rsqrt(jnp.maximum(square - mean**2, 0) + _EPSILON))
+    normal = kept((rows - mean) * inverse)
     wide = normal.reshape(len(x), -1)  # long rows fill the processor's vectors
     repeats = wide.shape[1] // len(scale)
-    y = _kept(jnp.maximum(wide * _kept(jnp.tile(scale, repeats)) + _kept(jnp.tile(bias, repeats)), 0))
+    y = kept(jnp.maximum(wide * kept(jnp.tile(scale, repeats)) + kept(jnp.tile(bias, repeats)), 0))
     return y.reshape(x.shape), (normal, inverse, scale, y)
 
 
-def _backward(kept: Any, gradient: Array) -> tuple[Array, Array, Array]:
-    normal, inverse, scale, y = kept
-    passed = _kept(jnp.where(y > 0, _kept(gradient.reshape(y.shape)), 0)).reshape(normal.shape)
-    weighted = _kept(passed * normal)
-    along, across = _kept((_dot(passed, scale) / len(scale), _dot(weighted, scale) / len(scale)))
-    x_gradient = _kept((passed * scale - along[:, None] - normal * across[:, None]) * inverse)
+def _backward(saved: Any, gradient: Array) -> tuple[Array, Array, Array]:
+    normal, inverse, scale, y = saved
+    passed = kept(jnp.where(y > 0, kept(gradient.reshape(y.shape)), 0)).reshape(normal.shape)
+    weighted = kept(passed * normal)
+    along, across = kept((_dot(passed, scale) / len(scale), _dot(weighted, scale) / len(scale)))
+    x_gradient = kept((passed * scale - along[:, None] - normal * across[:, None]) * inverse)
     return x_gradient.reshape(gradient.shape), weighted.sum(0), passed.sum(0)
 
 
@@ -45,4 +46,4 @@ norm_relu.defvjp(_forward, _backward)
 
 
 def _row_mean(rows: Array) -> Array:
-    return _kept(rows.sum(-1))[:, None] / rows.shape[-1]
+    return kept(rows.sum(-1))[:, None] / rows.shape[-1]

@@ -12,11 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.experimental.layout import Layout, with_layout_constraint
+
+from dqn_jax.speed import winograd
+from dqn_jax.speed.layout import kept, stored
 
 _product = functools.partial(jnp.matmul, preferred_element_type=jnp.float32)
-_kept = lax.optimization_barrier  # written out once, and not computed anew inside whatever reads it
 _LARGE_KERNEL = 2**17  # values; with fewer, a float32 gradient gains less than its added copies cost
+_BLOCKS = range(128, 63, -1)  # rows of a kernel that stay in the cache together
 
 
 def plain_convolve(x: Array, kernel: Array, stride: int, dtype: Any = jnp.float32) -> Array:
@@ -56,16 +58,18 @@ def multiply(x: Array, kernel: Array, dtype: Any = jnp.float32) -> Array:
 
 def _cpu_convolve(x: Array, kernel: Array, stride: int, dtype: Any) -> Array:
     """First makes it a convolution of stride 1, over cells of stride x stride pixels."""
+    reach = -(-len(kernel) // stride)
+    rows, columns = ((size - len(kernel)) // stride + reach for size in x.shape[1:3])
+    cells = _in_cells(jnp.moveaxis(kernel, -1, 0), stride, reach, reach)
+    kernel = jnp.moveaxis(cells, 0, -1).reshape(reach, reach, -1, len(cells))
+    by_points = _held_in(dtype) == jnp.float32 and winograd.suits(len(x), kernel)
+    if by_points:  # its sums of pixels would be spoilt in bfloat16
+        x, kernel = _rounded(x, dtype), _rounded(kernel, dtype)
     if stride > 1:
-        reach = -(-len(kernel) // stride)
-        rows, columns = ((size - len(kernel)) // stride + reach for size in x.shape[1:3])
         # An exported policy plays one image at a time, and may hold no layout constraint.
-        x = (_stored if len(x) > 1 else _kept)(_in_cells(x, stride, rows, columns)).reshape(
-            len(x), rows, columns, -1
-        )
-        cells = _in_cells(jnp.moveaxis(kernel, -1, 0), stride, reach, reach)
-        kernel = jnp.moveaxis(cells, 0, -1).reshape(reach, reach, -1, len(cells))
-    return _convolve(x, kernel, dtype)
+        x = (stored if len(x) > 1 else kept)(_in_cells(x, stride, rows, columns))
+        x = x.reshape(len(x), rows, columns, -1)
+    return winograd.convolve(x, kernel) if by_points else _convolve(x, kernel, dtype)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -76,40 +80,40 @@ def _convolve(x: Array, kernel: Array, dtype: Any) -> Array:
 def _convolve_forward(x: Array, kernel: Array, dtype: Any) -> Any:
     """Either the inputs or the outputs must be held once for each place in the kernel: the fewer are."""
     (count, height, width, channels), (side, *_, filters) = x.shape, kernel.shape
-    x, rounded = _kept(_rounded(x, dtype)), _rounded(kernel, dtype)
+    x, rounded = kept(_rounded(x, dtype)), _rounded(kernel, dtype)
     rows, columns = height - side + 1, width - side + 1
     if not _shares(kernel):
         patches = _patches(x, side)
-        y = _kept(_product(patches, _kept(rounded).reshape(-1, filters)))
+        y = kept(_product(patches, kept(rounded).reshape(-1, filters)))
         return y.reshape(count, rows, columns, filters), (patches, kernel)
-    matrix = _kept(rounded.reshape(side**2, channels, filters).swapaxes(0, 1).reshape(channels, -1))
-    shares = _kept(_product(x.reshape(-1, channels), matrix)).reshape(
+    matrix = kept(rounded.reshape(side**2, channels, filters).swapaxes(0, 1).reshape(channels, -1))
+    shares = kept(_product(x.reshape(-1, channels), matrix)).reshape(
         count, height, width, side, side, filters
     )
     y = sum(shares[:, i : i + rows, j : j + columns, i, j] for i, j in np.ndindex(side, side))
-    return _kept(y), (x.reshape(-1, channels), kernel)
+    return kept(y), (x.reshape(-1, channels), kernel)
 
 
-def _convolve_backward(dtype: Any, kept: Any, gradient: Array) -> tuple[Array, Array]:
-    (inputs, kernel), gradient = kept, _stored(_rounded(gradient, dtype))
+def _convolve_backward(dtype: Any, saved: Any, gradient: Array) -> tuple[Array, Array]:
+    (inputs, kernel), gradient = saved, stored(_rounded(gradient, dtype))
     (side, _, channels, filters), (count, rows, columns, _) = kernel.shape, gradient.shape
     height, width = rows + side - 1, columns + side - 1
     if not _shares(kernel):
-        kernel_gradient = _stored(_product(_stored(gradient.reshape(-1, filters).T), inputs)).T
+        kernel_gradient = stored(_product(stored(gradient.reshape(-1, filters).T), inputs)).T
     else:  # in the inputs' grid, a place in the kernel is a shift along the flattened images
-        in_grid = _stored(
-            _stored(jnp.pad(gradient, [(0, 0), *[(0, side - 1)] * 2, (0, 0)])).reshape(-1, filters).T
+        in_grid = stored(
+            stored(jnp.pad(gradient, [(0, 0), *[(0, side - 1)] * 2, (0, 0)])).reshape(-1, filters).T
         )
         shifts = [i * width + j for i, j in np.ndindex(side, side)]
         shifted = jnp.concatenate(
             [lax.pad(in_grid, jnp.zeros((), in_grid.dtype), [(0, 0, 0), (n, -n, 0)]) for n in shifts]
         )
-        kernel_gradient = _stored(_product(_stored(shifted), inputs)).reshape(side**2, filters, channels).mT
+        kernel_gradient = stored(_product(stored(shifted), inputs)).reshape(side**2, filters, channels).mT
 
-    around = _patches(_stored(jnp.pad(gradient, [(0, 0), *[(side - 1, side - 1)] * 2, (0, 0)])), side)
-    mirrored = _stored(_rounded(kernel[::-1, ::-1].mT, dtype)).reshape(-1, channels)
-    x_gradient = _stored(_product(around, mirrored)).reshape(count, height, width, channels)
-    return x_gradient, _stored(kernel_gradient).reshape(kernel.shape)
+    around = _patches(stored(jnp.pad(gradient, [(0, 0), *[(side - 1, side - 1)] * 2, (0, 0)])), side)
+    mirrored = stored(_rounded(kernel[::-1, ::-1].mT, dtype)).reshape(-1, channels)
+    x_gradient = stored(_product(around, mirrored)).reshape(count, height, width, channels)
+    return x_gradient, stored(kernel_gradient).reshape(kernel.shape)
 
 
 _convolve.defvjp(_convolve_forward, _convolve_backward)
@@ -125,24 +129,44 @@ def _multiply(x: Array, kernel: Array, dtype: Any) -> Array:
 
 
 def _multiply_forward(x: Array, kernel: Array, dtype: Any) -> Any:
-    x, kernel = _kept((_rounded(x, dtype), _rounded(kernel, dtype)))
-    return _kept(_product(x, kernel)), (x, kernel)
+    x, kernel = kept((_rounded(x, dtype), _rounded(kernel, dtype)))
+    return _by_blocks(x, kernel), (x, kernel)
 
 
-def _multiply_backward(dtype: Any, kept: Any, gradient: Array) -> tuple[Array, Array]:
-    (x, kernel), gradient = kept, _stored(_rounded(gradient, dtype))
-    x_gradient = _stored(_stored(_product(kernel, _stored(gradient.T))).T)
-    return x_gradient, _stored(_product(_stored(x.T), gradient))
+def _multiply_backward(dtype: Any, saved: Any, gradient: Array) -> tuple[Array, Array]:
+    (x, kernel), gradient = saved, stored(_rounded(gradient, dtype))
+    x_gradient = stored(stored(_product(kernel, stored(gradient.T))).T)
+    return x_gradient, stored(_product(stored(x.T), gradient))
 
 
 _multiply.defvjp(_multiply_forward, _multiply_backward)
 
 
+def _by_blocks(x: Array, kernel: Array) -> Array:
+    """x times kernel. For a few rows, fetching a large kernel takes most of the time, and less in blocks."""
+    block = next((size for size in _BLOCKS if len(kernel) % size == 0), None)
+    if not (block and 8 <= len(x) <= 32 and kernel.size >= 4 * _LARGE_KERNEL and x.dtype == jnp.float32):
+        return kept(_product(x, kernel))
+    columns = stored(x.reshape(len(x), -1, block).swapaxes(0, 1))
+    return kept(kept(_product(columns, kernel.reshape(len(columns), block, -1))).sum(0))
+
+
 def _rounded(x: Array, dtype: Any) -> Array:
+    x = x.astype(_held_in(dtype))
+    return x if x.dtype == dtype else _to_nearest_bfloat16(x)
+
+
+@jax.custom_jvp
+def _to_nearest_bfloat16(x: Array) -> Array:
+    return lax.reduce_precision(x, exponent_bits=8, mantissa_bits=7)
+
+
+_to_nearest_bfloat16.defjvps(lambda change, *_: change)  # the gradient is not rounded with it
+
+
+def _held_in(dtype: Any) -> Any:
     """A processor without bfloat16 instructions multiplies the same numbers quicker when they are held in float32."""
-    if jnp.dtype(dtype) == jnp.float32 or _has_bfloat16():
-        return x.astype(dtype)
-    return lax.reduce_precision(x.astype(jnp.float32), exponent_bits=8, mantissa_bits=7)
+    return jnp.dtype(dtype if _has_bfloat16() else jnp.float32)
 
 
 @functools.cache
@@ -155,10 +179,10 @@ def _patches(x: Array, side: int) -> Array:
     count, height, width, channels = x.shape
     tops, lefts = (np.arange(size - side + 1) for size in (height, width))
     in_image = (((tops[:, None, None] + np.arange(side)) * width + lefts[:, None]) * channels).ravel()
-    starts = _kept(jnp.arange(count)[:, None] * x[0].size + in_image.astype(np.int32)).reshape(-1, 1)
+    starts = kept(jnp.arange(count)[:, None] * x[0].size + in_image.astype(np.int32)).reshape(-1, 1)
     numbers = lax.GatherDimensionNumbers(offset_dims=(1,), collapsed_slice_dims=(), start_index_map=(0,))
     runs = lax.gather(x.ravel(), starts, numbers, (side * channels,), mode="promise_in_bounds")
-    return _kept(runs).reshape(-1, side**2 * channels)
+    return kept(runs).reshape(-1, side**2 * channels)
 
 
 def _in_cells(images: Array, side: int, rows: int, columns: int) -> Array:
@@ -167,8 +191,3 @@ def _in_cells(images: Array, side: int, rows: int, columns: int) -> Array:
     edges = [(0, 0, 0), (0, rows * side - height, 0), (0, columns * side - width, 0), (0, 0, 0)]
     cells = lax.pad(images, jnp.zeros((), images.dtype), edges).reshape(count, rows, side, columns, side, -1)
     return cells.swapaxes(2, 3)
-
-
-def _stored(x: Array) -> Array:
-    """Writes `x` out in row-major order, so that XLA cannot fold a transpose into the next operation."""
-    return _kept(with_layout_constraint(x, Layout(tuple(range(x.ndim)))))

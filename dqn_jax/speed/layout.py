@@ -1,0 +1,11 @@
+"""Telling XLA where to write an array out. Left alone, it merges steps into loops that are slow on a CPU."""
+
+from jax import Array, lax
+from jax.experimental.layout import Layout, with_layout_constraint
+
+kept = lax.optimization_barrier  # written out once, and not computed anew inside whatever reads it
+
+
+def stored(x: Array) -> Array:
+    """Writes `x` out in row-major order, so that XLA cannot fold a transpose into the next operation."""
+    return kept(with_layout_constraint(x, Layout(tuple(range(x.ndim)))))
