@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dqn_jax import losses, targets
+from dqn_jax.speed.layout import weighted_sum
 
 
 class Target(NamedTuple):
@@ -53,7 +54,7 @@ class Categorical:
         return jnp.linspace(self.low, self.high, self.size)
 
     def q(self, output: Array) -> Array:
-        return (jax.nn.softmax(output) * self.atoms).sum(-1)
+        return weighted_sum(jax.nn.softmax(output), self.atoms)
 
     def loss(self, taken_tm1: Array, target: Target, fractions: Array | None = None) -> tuple[Array, Array]:
         reward, discount, probabilities_t, output_t = target

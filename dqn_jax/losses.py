@@ -5,6 +5,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from dqn_jax.speed.layout import weighted_sum
+
 
 @jax.jit
 def squared(td_error: Array) -> Array:
@@ -39,4 +41,5 @@ def quantile_huber(quantiles: Array, target_samples: Array, fractions: Array | N
     count = quantiles.shape[-1]
     fractions = (jnp.arange(count) + 0.5) / count if fractions is None else fractions
     error = target_samples[..., None, :] - quantiles[..., :, None]
-    return (jnp.abs(fractions[..., None] - (error < 0)) * huber(error)).mean(-1).sum(-1)
+    pairs = jnp.abs(fractions[..., None] - (error < 0)) * huber(error)
+    return weighted_sum(pairs, jnp.full(pairs.shape[-1], 1 / pairs.shape[-1])).sum(-1)

@@ -5,6 +5,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from dqn_jax.speed.layout import kept
+
 
 @jax.jit
 def allowed_only(q: Array, mask: Array | None) -> Array:
@@ -97,5 +99,6 @@ def project_onto_atoms(values: Array, probabilities: Array, atoms: Array) -> Arr
     """
     chex.assert_equal_shape([values, probabilities])
     chex.assert_rank(atoms, 1)
-    distance = jnp.abs(jnp.clip(values, atoms[0], atoms[-1])[..., None] - atoms) / (atoms[1] - atoms[0])
+    values, probabilities = kept((jnp.clip(values, atoms[0], atoms[-1]), probabilities))
+    distance = jnp.abs(values[..., None] - atoms) / (atoms[1] - atoms[0])
     return (probabilities[..., None] * jnp.maximum(1 - distance, 0)).sum(-2)
