@@ -99,6 +99,7 @@ def project_onto_atoms(values: Array, probabilities: Array, atoms: Array) -> Arr
     """
     chex.assert_equal_shape([values, probabilities])
     chex.assert_rank(atoms, 1)
-    values, probabilities = kept((jnp.clip(values, atoms[0], atoms[-1]), probabilities))
+    # Kept, or XLA would compute them anew for every atom.
+    values, probabilities = kept(jnp.clip(values, atoms[0], atoms[-1])), kept(probabilities)
     distance = jnp.abs(values[..., None] - atoms) / (atoms[1] - atoms[0])
     return (probabilities[..., None] * jnp.maximum(1 - distance, 0)).sum(-2)

@@ -154,7 +154,8 @@ print(q.tolist())
 
 
 def test_a_convolutional_policy_exports(train, tmp_path):
-    policy = dqn_jax.load(train("Pong", steps=16, replay_capacity=4000, eval_episodes=0))
+    # IQN also makes a batch of one observation, with a row for each fraction.
+    policy = dqn_jax.load(train("Pong", distribution="iqn", steps=16, replay_capacity=4000, eval_episodes=0))
     policy.export(tmp_path / "policy.bin")
     exported = jax.export.deserialize(bytearray((tmp_path / "policy.bin").read_bytes()))
     frame = np.random.default_rng(0).integers(256, size=(84, 84), dtype=np.uint8)

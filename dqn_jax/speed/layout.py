@@ -8,7 +8,10 @@ kept = lax.optimization_barrier  # written out once, and not computed anew insid
 
 
 def stored(x: Array) -> Array:
-    """Writes `x` out in row-major order, so that XLA cannot fold a transpose into the next operation."""
+    """Writes `x` out in row-major order, so that XLA cannot fold a transpose into the next operation.
+
+    It cannot be exported, so a policy's forward pass on one observation must not reach it.
+    """
     return kept(with_layout_constraint(x, Layout(tuple(range(x.ndim)))))
 
 

@@ -62,11 +62,12 @@ def _cpu_convolve(x: Array, kernel: Array, stride: int, dtype: Any) -> Array:
     rows, columns = ((size - len(kernel)) // stride + reach for size in x.shape[1:3])
     cells = _in_cells(jnp.moveaxis(kernel, -1, 0), stride, reach, reach)
     kernel = jnp.moveaxis(cells, 0, -1).reshape(reach, reach, -1, len(cells))
+    # Winograd multiplies sums of pixels, which bfloat16 cannot hold.
     by_points = _held_in(dtype) == jnp.float32 and winograd.suits(len(x), kernel)
-    if by_points:  # its sums of pixels would be spoilt in bfloat16
+    if by_points:
         x, kernel = _rounded(x, dtype), _rounded(kernel, dtype)
     if stride > 1:
-        # An exported policy plays one image at a time, and may hold no layout constraint.
+        # An exported policy plays one image at a time.
         x = (stored if len(x) > 1 else kept)(_in_cells(x, stride, rows, columns))
         x = x.reshape(len(x), rows, columns, -1)
     return winograd.convolve(x, kernel) if by_points else _convolve(x, kernel, dtype)
@@ -147,7 +148,7 @@ def _by_blocks(x: Array, kernel: Array) -> Array:
     block = next((size for size in _BLOCKS if len(kernel) % size == 0), None)
     if not (block and 8 <= len(x) <= 32 and kernel.size >= 4 * _LARGE_KERNEL and x.dtype == jnp.float32):
         return kept(_product(x, kernel))
-    columns = stored(x.reshape(len(x), -1, block).swapaxes(0, 1))
+    columns = kept(x.reshape(len(x), -1, block).swapaxes(0, 1))
     return kept(kept(_product(columns, kernel.reshape(len(columns), block, -1))).sum(0))
 
 
@@ -165,7 +166,7 @@ _to_nearest_bfloat16.defjvps(lambda change, *_: change)  # the gradient is not r
 
 
 def _held_in(dtype: Any) -> Any:
-    """A processor without bfloat16 instructions multiplies the same numbers quicker when they are held in float32."""
+    """The type that holds numbers rounded to `dtype`. Without bfloat16 instructions, float32 is quicker."""
     return jnp.dtype(dtype if _has_bfloat16() else jnp.float32)
 
 

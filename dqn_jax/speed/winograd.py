@@ -81,7 +81,7 @@ def _sparse_product(size: int, rows: np.ndarray, columns: np.ndarray, factors: n
     rows = rows[order]
     terms = np.arange(len(rows)) - np.searchsorted(rows, rows)  # each entry's place among those of its row
     sources, scales = (np.zeros((terms.max() + 1, size), dtype) for dtype in (np.int32, np.float32))
-    sources[terms, rows], scales[terms, rows] = columns[order], factors[order]
+    sources[terms, rows], scales[terms, rows] = columns[order], factors[order]  # a short row adds 0 * x[0]
     read = (x.at[source].get(mode="promise_in_bounds") for source in sources)
     return functools.reduce(jnp.add, map(jnp.multiply, scales[..., None, None], read, strict=True))
 
