@@ -148,7 +148,7 @@ _FAST: Recipe = {
         epsilon_steps=60_000,
         eval_epsilon=0.01,
     ),
-    # In trials with Muon or bfloat16, some seeds learned to return Pong's ball but not to win every point.
+    # In trials with Muon or bfloat16, more seeds learned to return Pong's ball but not to win every point.
     "short no_memory target_network": dict(
         num_envs=8,
         precision="float32",

@@ -40,9 +40,10 @@ def _whole_screen() -> gymnasium.Env:
 _VARIATIONS: dict[str, dict[str, Any]] = {
     "Pong": {},
     "Pong, a long run's numbers": {"steps": 2_500_000},
-    "Pong, float32": {"precision": "float32"},
+    "Pong, bfloat16": {"precision": "bfloat16"},
     "Pong, 1 environment": {"num_envs": 1},
-    "Pong, dqn": {"agent": "dqn"},
+    "Pong, pqn": {"agent": "pqn"},
+    "Pong, QR-DQN": {"distribution": "qr"},
     "Pong, rainbow": {"agent": "rainbow"},
     "Pong, mtqn": {"agent": "mtqn"},
     "Pong, an own loss": {"loss": lambda error: jnp.log(jnp.cosh(error))},
