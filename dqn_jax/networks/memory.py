@@ -14,6 +14,7 @@ from jax import Array
 from dqn_jax.errors import UsageError
 from dqn_jax.networks.feedforward import MLP, ConvNet
 from dqn_jax.networks.layers import Style
+from dqn_jax.speed.layout import kept
 
 MAX_TOKENS = 1024  # attention's time and memory grow with the square
 
@@ -22,7 +23,7 @@ def activate_gates(x: Array, sigmoids: int) -> list[Array]:
     """Cuts the last axis into equal parts, and returns the sigmoid of all but the last, and tanh of that."""
     # sigmoid(x) = (1 + tanh(x / 2)) / 2, and one stored tanh of the whole array is vectorised; slices are not.
     halves = np.repeat(np.float32([0.5] * sigmoids + [1]), x.shape[-1] // (sigmoids + 1))
-    *gates, candidate = jnp.split(jax.lax.optimization_barrier(jnp.tanh(x * halves)), sigmoids + 1, axis=-1)
+    *gates, candidate = jnp.split(kept(jnp.tanh(x * halves)), sigmoids + 1, axis=-1)
     return [0.5 + 0.5 * gate for gate in gates] + [candidate]
 
 
@@ -95,7 +96,7 @@ class MemoryTransformer(nn.Module):
         if memory is None:
             memory = jnp.zeros((x.shape[1], 2 * self.blocks, *x.shape[2:]))
 
-        kept = []
+        memories = []
         for index in range(2 * self.blocks):
             y = nn.LayerNorm(name=f"norm_{index}")(x)
             if index % 2 == 0:
@@ -104,11 +105,11 @@ class MemoryTransformer(nn.Module):
                 y = nn.relu(style.dense(y, 2 * self.width, f"expand_{index // 2}"))
                 y = style.dense(y, self.width, f"contract_{index // 2}")
             c, x = MemoryGate(self.gate, style, name=f"gate_{index}")(memory[:, index], x, y, first)
-            kept.append(c)
+            memories.append(c)
         features = nn.LayerNorm(name="norm_out")(x).reshape(*first.shape, -1)
         if self.readout_size:
             features = MLP((self.readout_size,), True, style, name="readout")(features)
-        return jnp.stack(kept, axis=1), features
+        return jnp.stack(memories, axis=1), features
 
     def _embed_vector(self, vector: Array) -> Array:
         vector = jnp.arcsinh(vector)  # LayerNorm and the gates would make all large values look alike

@@ -1,16 +1,14 @@
 """LayerNorm and ReLU in one, for the many short rows of channels that a convolution gives."""
 
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from dqn_jax.speed.layout import kept
+from dqn_jax.speed.layout import kept, weighted_sum
 
 _EPSILON = 1e-6  # Flax's
-_dot = functools.partial(jnp.dot, precision="highest")
 
 
 @jax.custom_vjp
@@ -37,7 +35,9 @@ def _backward(saved: Any, gradient: Array) -> tuple[Array, Array, Array]:
     normal, inverse, scale, y = saved
     passed = kept(jnp.where(y > 0, kept(gradient.reshape(y.shape)), 0)).reshape(normal.shape)
     weighted = kept(passed * normal)
-    along, across = kept((_dot(passed, scale) / len(scale), _dot(weighted, scale) / len(scale)))
+    along, across = kept(
+        (weighted_sum(passed, scale) / len(scale), weighted_sum(weighted, scale) / len(scale))
+    )
     x_gradient = kept((passed * scale - along[:, None] - normal * across[:, None]) * inverse)
     return x_gradient.reshape(gradient.shape), weighted.sum(0), passed.sum(0)
 
