@@ -18,9 +18,10 @@ class Console:
         self.total_steps, self.quiet = total_steps, quiet
         self.bar: tqdm | None = None
         self.lock = threading.Lock()
-        self.steps = self.steps_skipped = 0
+        self.steps = self.steps_untimed = 0
         self.scores: dict[int, float] = {}
-        self.began = self.last_line = time.monotonic()
+        self.began: float | None = None
+        self.last_line = time.monotonic()
 
     def say(self, line: str) -> None:
         if not self.quiet:
@@ -36,7 +37,7 @@ class Console:
         """Counts steps that an earlier call took."""
         with self.lock:
             self.steps += steps
-            self.steps_skipped += steps
+            self.steps_untimed += steps
             if self.bar is not None:
                 self.bar.update(steps)
 
@@ -47,7 +48,7 @@ class Console:
             self.steps += steps
             if recent_return is not None:
                 self.scores[seed] = recent_return
-            score = f"recent score {sum(self.scores.values()) / len(self.scores):.4g}" if self.scores else ""
+            score = f"recent score {sum(self.scores.values()) / len(self.scores):.6g}" if self.scores else ""
             if sys.stdout.isatty():
                 if self.bar is None:
                     self.bar = tqdm(
@@ -60,9 +61,12 @@ class Console:
                     )
                 self.bar.set_postfix_str(score, refresh=False)
                 self.bar.update(steps)
+            elif self.began is None:  # setting up and compiling say nothing of the time left
+                self.began = self.last_line = time.monotonic()
+                self.steps_untimed += steps
             elif time.monotonic() - self.last_line >= _SECONDS_PER_LINE or self.steps == self.total_steps:
                 now = time.monotonic()
-                self.last_line, speed = now, (self.steps - self.steps_skipped) / (now - self.began)
+                self.last_line, speed = now, (self.steps - self.steps_untimed) / (now - self.began)
                 left = tqdm.format_interval((self.total_steps - self.steps) / speed)
                 line = (
                     f"step {self.steps:,} of {self.total_steps:,}, {speed:,.0f} steps/s, {left} left, {score}"

@@ -27,7 +27,7 @@ def train_seeds(folder: Path, seeds: int, first_seed: int = RESULT_SEED, **setti
     quiet = not str(settings["env"]).startswith("ALE/")
     runs = launch.train(out=out, seed=first_seed, seeds=seeds, quiet=quiet, figures=not quiet, **settings)
     runs = runs if isinstance(runs, list) else [runs]
-    scores = [f"{run.summary['eval_return']:.4g}" for run in runs if run.summary["eval_return"] is not None]
+    scores = [f"{run.summary['eval_return']:.6g}" for run in runs if run.summary["eval_return"] is not None]
     say(" ".join([f"Finished {folder}", *scores]))
     return runs
 
