@@ -21,7 +21,7 @@ class Console:
         self.steps = self.steps_untimed = 0
         self.scores: dict[int, float] = {}
         self.began: float | None = None
-        self.last_line = time.monotonic()
+        self.last_line = 0.0
 
     def say(self, line: str) -> None:
         if not self.quiet:
