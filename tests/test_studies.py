@@ -114,6 +114,12 @@ def test_the_memory_study_gives_the_lstm_the_size_of_mtqn(tmp_path):
     assert 1 <= sizes["lstm"]["MineSweeper"][0] / sizes["mtqn"]["MineSweeper"][0] < 1.1
 
 
+def test_a_bandit_shows_which_arm_was_pulled():
+    env = memory.popgym_task("MultiarmedBanditEasy")
+    env.reset(seed=0)
+    assert [env.step(arm)[0][1] for arm in (7, 2)] == [7, 2]
+
+
 def test_flickering_blanks_half_of_the_frames():
     env, keys = memory.flickering("breakout"), jax.random.split(jax.random.key(0), 400)
     frames = jax.jit(jax.vmap(lambda key: env.step(env.reset(key)[0], 0, key)[1]))(keys)

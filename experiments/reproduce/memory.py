@@ -5,6 +5,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import gymnasium
 import jax
 import numpy as np
 
@@ -37,13 +38,21 @@ def flickering(game: str) -> JaxEnv:
     return dataclasses.replace(env, step=step, name=f"flickering {env.name}")
 
 
+def popgym_task(name: str) -> gymnasium.Env:
+    """With the previous action in its observation, where the task says that it needs that."""
+    from popgym.wrappers import PreviousAction  # of the `studies` extra
+
+    env: Any = gymnasium.make(f"popgym-{name}-v0").unwrapped
+    return PreviousAction(env) if env.obs_requires_prev_action else env
+
+
 def _minatar(game: str) -> Condition:
     settings = {"env": flickering, "env_kwargs": {"game": game}, "steps": 1_000_000}
     return Condition(settings, 0, minatar.PAPER_DQN[game])
 
 
 def _popgym(name: str, random_score: float, tuned: bool = True) -> Condition:
-    return Condition({"env": f"popgym:popgym-{name}-v0"}, random_score, 1, tuned)
+    return Condition({"env": popgym_task, "env_kwargs": {"name": name}}, random_score, 1, tuned)
 
 
 CONDITIONS = {
