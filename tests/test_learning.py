@@ -120,9 +120,7 @@ MIXED = spaces.Dict(
 
 @pytest.mark.parametrize("agent", ["dueling", "mtqn"])
 def test_every_kind_of_observation_trains(train, agent):
-    options = dict(
-        gamma=0.0, n_step=1, batch_size=16, frame_stack=2, output_scale=1, epsilon_end=1, steps=2400
-    )
+    options = dict(gamma=0.0, n_step=1, batch_size=16, frame_stack=2, output_scale=1, epsilon_end=1)
     run = train(lambda: probes.Sampled(MIXED), agent=agent, update_period=4, **options)
     images = {part.path[0]: part.height_axis for part in run.spaces.parts if part.kind == "image"}
     assert images == {"gray": 0, "channels_first": 1, "floats": 0}

@@ -22,5 +22,5 @@ class Corridor(gymnasium.Env):
 
 mine = dqn_jax.Agent("log_cosh", loss=optax.log_cosh)  # any function of the TD error
 for name, agent in {"dqn": "dqn", "ddqn": "ddqn", "mine": mine}.items():
-    dqn_jax.train(Corridor, agent=agent, steps=4_000, seeds=10, figures=False, out=f"runs/corridor/{name}")
+    dqn_jax.train(Corridor, agent=agent, steps=2_500, seeds=10, figures=False, out=f"runs/corridor/{name}")
 print(dqn_jax.compare("runs/corridor", out="runs/corridor_report"))
