@@ -272,3 +272,17 @@ def test_the_numbers_for_games_follow_the_run_and_never_the_game(given, expected
 )
 def test_epsilon_falls_over_a_share_of_the_run_unless_a_number_is_given(given, expected):
     assert resolution.resolve(given | {"steps": 128_000}).epsilon_steps == expected
+
+
+@pytest.mark.parametrize(
+    ("given", "traits", "expected"),
+    [
+        ({"agent": "mtqn"}, {"symbols"}, True),
+        ({"network": "lstm"}, {"symbols"}, True),
+        ({"agent": "mtqn", "max_episode_steps": 50}, {"symbols"}, False),
+        ({"agent": "mtqn"}, set(), False),
+        ({"agent": "dqn"}, {"symbols"}, False),
+    ],
+)
+def test_only_a_memory_of_symbols_takes_a_tasks_own_time_limit_as_its_end(given, traits, expected):
+    assert resolution.resolve(given | {"env": "Taxi-v4"}, traits).time_limit_terminal is expected

@@ -31,6 +31,12 @@ def test_a_time_limit_is_bootstrapped_over(train, n_step):
     assert set(run.table("episodes")["return"]) == {4}
 
 
+def test_a_time_limit_can_end_the_task(train):
+    run = train(probes.TimeLimited, n_step=1, time_limit_terminal=True, **PLAIN)
+    value = 1 / (1 - 0.9 * 3 / 4)  # one in four steps from the second state is the last
+    assert_allclose(q_table(run, 2), [[0.9 * value] * 2, [value] * 2], atol=0.2)
+
+
 def test_terminated_wins_over_truncated(train):
     assert_allclose(q_table(train(probes.BothFlags, n_step=1, **PLAIN), 1), [[1, 1]], atol=0.02)
 

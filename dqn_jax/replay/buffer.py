@@ -28,6 +28,7 @@ class Replay:
     recency: int = 1  # above 1, a draw without priorities favours new steps
     with_values: bool = False  # keep each row's max Q
     with_next: bool = True  # read the observations that transitions lead to
+    time_limit_terminal: bool = False  # store every episode's end as the task's
 
     @property
     def stride(self) -> int:
@@ -59,6 +60,8 @@ class Replay:
         """Stores a step, the action then taken, the memory held before seeing the step, and its max Q."""
         xp, row = ring.xp, ring.written % ring.rows
         action = xp.asarray(action)
+        if self.time_limit_terminal:
+            step = step._replace(terminated=step.terminated | step.last)
 
         def keep_at_starts(field: Any, value: Any) -> Any:
             slot = row // self.stride

@@ -265,6 +265,7 @@ class Settings:
         False, "press FIRE at a game's start, but not after a lost life", when=_EMULATOR
     )
     max_episode_steps: int = _setting(0, "time limit in training; 0 for the environment's own", 0, 10**7)
+    time_limit_terminal: bool = _setting(False, "in training, do not bootstrap over a time limit")
 
     # Evaluation and records
     eval_episodes: int = _setting(100, "episodes of the final evaluation; 0 skips it", 0, 10**6, free=True)

@@ -144,6 +144,7 @@ def build_replay(s: Settings) -> Replay:
         recency=s.recency,
         with_values=s.target == "stored" or s.td_lambda < 1,
         with_next=s.target != "stored" or s.batch_loss != "builtin",
+        time_limit_terminal=s.time_limit_terminal,
     )
 
 
