@@ -279,10 +279,10 @@ def test_epsilon_falls_over_a_share_of_the_run_unless_a_number_is_given(given, e
     [
         ({"agent": "mtqn"}, {"symbols"}, True),
         ({"network": "lstm"}, {"symbols"}, True),
-        ({"agent": "mtqn", "max_episode_steps": 50}, {"symbols"}, False),
+        ({"agent": "mtqn", "max_episode_steps": 50}, {"symbols"}, True),
         ({"agent": "mtqn"}, set(), False),
         ({"agent": "dqn"}, {"symbols"}, False),
     ],
 )
-def test_only_a_memory_of_symbols_takes_a_tasks_own_time_limit_as_its_end(given, traits, expected):
+def test_only_a_memory_of_symbols_takes_a_time_limit_as_the_tasks_end(given, traits, expected):
     assert resolution.resolve(given | {"env": "Taxi-v4"}, traits).time_limit_terminal is expected

@@ -250,10 +250,13 @@ RECIPES: dict[str, Recipe] = {
         ),
         "our_memory pole_state optimizer=muon": dict(learning_rate=2.5e-3),
         "our_memory symbols": dict(
-            width=32, sequence_length=16, n_step=8, td_lambda=0.7, replay_capacity=150_000
+            width=32,
+            sequence_length=16,
+            n_step=8,
+            td_lambda=0.7,
+            replay_capacity=150_000,
+            time_limit_terminal=True,  # a memory counts steps, so no update corrects its value at the limit
         ),
-        # A memory counts a puzzle's few steps, so the value at its time limit is one that no update corrects.
-        "our_memory symbols max_episode_steps=0": dict(time_limit_terminal=True),
         "obs=rendered": dict(patch_size=16),
         "pole_pictures no_memory": dict(frame_stack=4),
     },

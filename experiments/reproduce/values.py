@@ -37,6 +37,7 @@ def along_an_episode(run: Run, **protocol: Any) -> list[dict[str, Any]]:
         for move in moves:
             lives_before, lives = lives, getattr(envs, "lives", [0])[0]
             terminated = move.after.terminated[0] or (s.life_loss_terminal and lives < lives_before)
+            terminated |= s.time_limit_terminal and move.after.last[0]
             steps.append((np.asarray(move.q)[0, move.action[0]], move.after.reward[0], terminated))
             if move.after.last[0]:
                 break
