@@ -55,9 +55,15 @@ class FiveValues(GymnaxStyle):
         return obs, time, reward, over, {}
 
 
-@pytest.mark.parametrize(("env", "value"), [(GymnaxStyle(), 10), (FiveValues, 1 / (1 - 0.9 * 3 / 4))])
-def test_a_time_limit_is_bootstrapped_over_where_it_is_revealed(train, env, value):
-    run = train(env, gamma=0.9, n_step=1, steps=20_000, target_period=50)
+ENDING = 1 / (1 - 0.9 * 3 / 4)  # one in four steps from the second state is the last
+
+
+@pytest.mark.parametrize(
+    ("env", "terminal", "value"),
+    [(GymnaxStyle(), False, 10), (GymnaxStyle(), True, ENDING), (FiveValues, False, ENDING)],
+)
+def test_a_time_limit_is_bootstrapped_over_unless_hidden_or_terminal(train, env, terminal, value):
+    run = train(env, gamma=0.9, n_step=1, steps=20_000, target_period=50, time_limit_terminal=terminal)
     assert_allclose(dqn_jax.load(run).q_values([1]), value, rtol=0.08)
     assert set(run.table("episodes")["length"]) == {5} and dqn_jax.evaluate(run, env=env).mean == 4
 

@@ -63,6 +63,7 @@ CONDITIONS = {
     "MultiarmedBandit": _popgym("MultiarmedBanditEasy", 0),
     "NoisyCartPole": _popgym("NoisyPositionOnlyCartPoleMedium", 0.115, tuned=False),
     "MineSweeper": _popgym("MineSweeperEasy", -0.21, tuned=False),
+    "Battleship": _popgym("BattleshipEasy", -0.44, tuned=False),
 }
 TITLES = {"mtqn": "MTQN", "lstm": "LSTM", "stack": "DQN, 4 frames"}
 ABLATIONS = {
