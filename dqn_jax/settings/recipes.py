@@ -251,6 +251,7 @@ RECIPES: dict[str, Recipe] = {
         "our_memory pole_state optimizer=muon": dict(learning_rate=2.5e-3),
         "our_memory symbols": dict(
             width=32,
+            readout_size=128,
             sequence_length=16,
             n_step=8,
             td_lambda=0.7,
