@@ -59,11 +59,15 @@ ENDING = 1 / (1 - 0.9 * 3 / 4)  # one in four steps from the second state is the
 
 
 @pytest.mark.parametrize(
-    ("env", "terminal", "value"),
-    [(GymnaxStyle(), False, 10), (GymnaxStyle(), True, ENDING), (FiveValues, False, ENDING)],
+    ("env", "options", "value"),
+    [
+        (GymnaxStyle(), {}, 10),
+        (GymnaxStyle(), {"time_limit_terminal": True}, ENDING),
+        (FiveValues, {}, ENDING),
+    ],
 )
-def test_a_time_limit_is_bootstrapped_over_unless_hidden_or_terminal(train, env, terminal, value):
-    run = train(env, gamma=0.9, n_step=1, steps=20_000, target_period=50, time_limit_terminal=terminal)
+def test_a_time_limit_is_bootstrapped_over_unless_hidden_or_terminal(train, env, options, value):
+    run = train(env, gamma=0.9, n_step=1, steps=20_000, target_period=50, **options)
     assert_allclose(dqn_jax.load(run).q_values([1]), value, rtol=0.08)
     assert set(run.table("episodes")["length"]) == {5} and dqn_jax.evaluate(run, env=env).mean == 4
 
