@@ -48,7 +48,7 @@ def main(
     if export_path:
         policy.export(export_path)
         say(f"Exported policy: {export_path}")
-    _print_scores(run, dqn_jax.evaluate(run, **options), options.get("eval_env"))
+    _print_scores(run, dqn_jax.evaluate(run, quiet=False, **options), options.get("eval_env"))
     if video_path:
         shown = {name: value for name, value in options.items() if name not in ("episodes", "max_steps")}
         say(f"Video of {dqn_jax.film(run, video_path, video_steps, **shown)} steps: {video_path}")

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import os
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from dqn_jax.envs.base import EVALUATE, HELD_OUT, SHARED_STARTS, Envs
 from dqn_jax.envs.probe import global_random_kept
 from dqn_jax.envs.spaces import Step
 from dqn_jax.envs.task import Task
-from dqn_jax.errors import TrainingError
+from dqn_jax.errors import TrainingError, say
 from dqn_jax.policy import load, task_of
 from dqn_jax.runs.folder import Run
 from dqn_jax.settings import parsing, recipes
@@ -24,6 +25,7 @@ from dqn_jax.settings.fields import Settings
 from dqn_jax.targets import allowed_only
 
 _VALUES_AT_ONCE = 1e6  # of held-out observations
+_SECONDS_PER_LINE = 30
 
 
 class Move(NamedTuple):
@@ -60,12 +62,16 @@ def describe_score(returns: Any, capped: int, protocol: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Evaluator:
-    """Plays a run's environment under its evaluation protocol. `check` is called at each step."""
+    """Plays a run's environment under its evaluation protocol.
+
+    `check` is called at each step. `say` gets a line now and then while a long scoring goes on.
+    """
 
     settings: Settings
     task: Task
     actor: Actor
     check: Callable[[], None] = lambda: None
+    say: Callable[[str], None] | None = None
 
     @contextlib.contextmanager
     def playing(
@@ -138,7 +144,7 @@ class Evaluator:
 
     def _tally(self, moves: Iterator[Move], quota: np.ndarray, most_steps: float = np.inf) -> Scores:
         total, length = np.zeros(len(quota)), np.zeros(len(quota), int)
-        returns, lengths, capped = [], [], 0
+        returns, lengths, capped, said_at = [], [], 0, time.monotonic()
         emulator = "emulator" in self.task.scoring(self.settings)[0].traits  # its limit counts no-ops too
         for count, move in enumerate(moves, 1):
             step = move.after
@@ -154,6 +160,9 @@ class Evaluator:
                 total[index], length[index], quota[index] = 0, 0, quota[index] - 1
             if not quota.any() or (count >= most_steps and returns):
                 break
+            if self.say and time.monotonic() - said_at >= _SECONDS_PER_LINE:
+                said_at, longest = time.monotonic(), length[quota > 0].max()
+                self.say(f"scoring, episodes ended: {len(returns)}, longest under way: {longest:,} steps")
         return Scores(np.array(returns), np.array(lengths), capped, recipes.protocol(self.settings))
 
 
@@ -181,12 +190,12 @@ def _max_q(actor: Actor, variables: Any, memory: Any, states: Step, times: Any) 
 
 
 def open_evaluator(
-    run: str | os.PathLike, *, torso: Any = None, agent: Any = None, **changes: Any
+    run: str | os.PathLike, *, torso: Any = None, agent: Any = None, quiet: bool = True, **changes: Any
 ) -> tuple[Evaluator, Any]:
     """An evaluator for a stored run with its environment given again or some settings replaced, and its variables."""
     policy = load(run, torso=torso, agent=agent)
     task, settings = task_of(Run(run), changes, scoring=True)
-    return Evaluator(settings, task, policy.actor), policy.variables
+    return Evaluator(settings, task, policy.actor, say=None if quiet else say), policy.variables
 
 
 def evaluate(
@@ -201,6 +210,7 @@ def evaluate(
     wrappers: Any = None,
     torso: Any = None,
     agent: Any = None,
+    quiet: bool = True,
 ) -> Scores:
     """Scores a run's policy. With the defaults this repeats the run's own final evaluation."""
     if episodes is None:
@@ -208,6 +218,6 @@ def evaluate(
     protocol = {"eval_epsilon": epsilon, "seed": seed, "eval_max_steps": max_steps}
     protocol["eval_episodes"] = parsing.parse_number("episodes", episodes, whole=True, low=1)
     evaluator, variables = open_evaluator(
-        run, env=env, eval_env=eval_env, wrappers=wrappers, torso=torso, agent=agent, **protocol
+        run, env=env, eval_env=eval_env, wrappers=wrappers, torso=torso, agent=agent, quiet=quiet, **protocol
     )
     return evaluator.score(variables)

@@ -84,7 +84,7 @@ class _Loop:
         self.session = session = Session(s, task, job.algorithm)
         session.drive = job.drive or session.drive
         resources.callback(session.close)
-        self.evaluator = Evaluator(s, task, job.algorithm.learner.actor, job.check_stop)
+        self.evaluator = Evaluator(s, task, job.algorithm.learner.actor, job.check_stop, job.console.say)
         # Before training's environments are opened: a simulator may allow only one.
         self.mean_max_q = self.evaluator.mean_max_q_meter(session.variables)
         self.checkpoints = Checkpoints(self.folder, job.algorithm.replay)

@@ -57,7 +57,7 @@ def save_results(runs: list[Run], out: Path, protocol: dict[str, Any]) -> None:
     """Three small CSV files for one game and recipe."""
     s, scores, points = runs[0].settings, [], []
     for one in runs:
-        evaluator, variables = open_evaluator(one, **protocol)
+        evaluator, variables = open_evaluator(one, quiet=False, **protocol)
         played, metrics = evaluator.score(variables), one.table("metrics")
         scores.append(
             {
