@@ -119,16 +119,28 @@ def test_two_dueling_streams_scale_the_torsos_gradient():
     )
 
 
-def test_the_gate_by_hand():
+@pytest.mark.parametrize("bounded", [False, True])
+def test_the_gate_by_hand(bounded):
     # Width 1. The columns are i, f and z; the inputs are x and the sublayer's output, then the memory.
     params = {
         "input": {"kernel": np.array([[1.0, 0, 0], [0, 0, 1]]), "bias": np.zeros(3)},
         "recurrent": np.array([[0.0, 1, 0]]),
     }
     ones, sigmoid = np.ones((2, 1, 1, 1), np.float32), lambda v: 1 / (1 + np.exp(-v))
-    _, c = MemoryGate().apply({"params": params}, 2 * ones[0], ones, 3 * ones, np.array([[False], [True]]))
-    written = sigmoid(1) * np.tanh(3)
-    assert_allclose(c.ravel(), [sigmoid(2) * 2 + written, written], rtol=1e-5)
+    first = np.array([[False], [True]])
+    _, c = MemoryGate(bounded=bounded).apply({"params": params}, 2 * ones[0], ones, 3 * ones, first)
+    written = sigmoid(1) * np.tanh(3) * (1 - sigmoid(np.array([2, 0])) if bounded else 1)
+    assert_allclose(c.ravel(), np.array([sigmoid(2) * 2, 0]) + written, rtol=1e-5)
+
+
+def test_gates_that_stick_count_the_steps_unless_the_memory_is_bounded():
+    params = {"input": {"kernel": np.zeros((2, 3)), "bias": np.full(3, 9.0)}, "recurrent": np.zeros((1, 3))}
+    x, first = np.zeros((100, 1, 1, 1), np.float32), np.zeros((100, 1), bool)
+    free, bounded = (
+        MemoryGate(bounded=bounded).apply({"params": params}, x[0] + 1, x, x, first)[0].item()
+        for bounded in (False, True)
+    )
+    assert (free, bounded) == pytest.approx((100.4, 1), rel=1e-3)
 
 
 @pytest.mark.parametrize(

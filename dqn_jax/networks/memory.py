@@ -31,10 +31,12 @@ class MemoryGate(nn.Module):
     """c' = f * c + i * z, in place of a residual connection. Each token has its own memory vector c.
 
     The input gate i, forget gate f and candidate z read a sublayer's input, its output and c.
+    A cell whose gates stick at 1 grows by 1 a step. `bounded` scales i by 1 - f, which keeps c within ±1.
     """
 
     kind: str = "memory"  # or an ablation: "zeroed", "unread", "residual"
     style: Style = Style()
+    bounded: bool = False
 
     @nn.compact
     def __call__(self, memory: Array, x: Array, sublayer_output: Array, first: Array) -> tuple[Array, Array]:
@@ -50,7 +52,7 @@ class MemoryGate(nn.Module):
             gates, starts = now
             c = jnp.where(starts[:, None, None] | (self.kind == "zeroed"), 0, c)
             i, f, z = activate_gates(gates + c @ recurrent if reads_memory else gates, sigmoids=2)
-            c = f * c + i * z
+            c = f * c + ((1 - f) * i if self.bounded else i) * z
             return c, c
 
         # Only the gates are sequential: attention has already run on all time steps at once.
@@ -83,6 +85,7 @@ class MemoryTransformer(nn.Module):
     gate: str = "memory"
     dtype: Any = jnp.float32
     readout_size: int = 0  # of a dense layer on all tokens, if any
+    bounded_memory: bool = False
 
     @nn.compact
     def __call__(self, memory: Array | None, inputs: Any, first: Array) -> tuple[Array, Array]:
@@ -104,7 +107,8 @@ class MemoryTransformer(nn.Module):
             else:
                 y = nn.relu(style.dense(y, 2 * self.width, f"expand_{index // 2}"))
                 y = style.dense(y, self.width, f"contract_{index // 2}")
-            c, x = MemoryGate(self.gate, style, name=f"gate_{index}")(memory[:, index], x, y, first)
+            gate = MemoryGate(self.gate, style, self.bounded_memory, name=f"gate_{index}")
+            c, x = gate(memory[:, index], x, y, first)
             memories.append(c)
         features = nn.LayerNorm(name="norm_out")(x).reshape(*first.shape, -1)
         if self.readout_size:

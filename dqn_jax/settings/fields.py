@@ -245,6 +245,7 @@ class Settings:
     gate: str = _choice(
         "MTQN's gate, or an ablation of it", "memory", "zeroed", "unread", "residual", when=_MTQN
     )
+    bounded_memory: bool = _setting(False, "keep MTQN's memory within -1 and 1", when=_MTQN)
     sequence_length: int = _setting(8, "transitions per replayed sequence", 1, 4096, when=_MEMORY)
     blank_memory: float = _setting(
         0.0, "share of replayed sequences that start from an empty memory", 0, 1, when=_MEMORY

@@ -70,7 +70,15 @@ def build_actor(s: Settings, spaces: Spaces, own: Own) -> Actor:
     elif s.network == "memory_transformer":
         tokens = token_of_feature(spaces.parts, s.frame_stack)
         torso = networks.MemoryTransformer(
-            s.width, s.attention_heads, s.blocks, s.patch_size, tokens, s.gate, s.precision, s.readout_size
+            s.width,
+            s.attention_heads,
+            s.blocks,
+            s.patch_size,
+            tokens,
+            s.gate,
+            s.precision,
+            s.readout_size,
+            s.bounded_memory,
         )
     elif s.network == "lstm":
         torso = networks.LSTM(s.width)
