@@ -169,6 +169,7 @@ _FAST: Recipe = {
         convolutions="nature2015", batch_size=128, update_period=64, epsilon_end=0.025, epsilon_steps=100_000
     ),
     "long target=stored": dict(n_step=16, td_lambda=0.75),
+    "network=memory_transformer": dict(bounded_memory=True, replay_capacity=32_000, n_step=8, td_lambda=0.85),
     "optimizer=muon": _MUON,
     "agent=rainbow": _RAINBOW,
     "memory": dict(frame_stack=1, readout_size=256),
