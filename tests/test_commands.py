@@ -117,7 +117,7 @@ def test_atari_from_training_to_video_and_export(tmp_path):
     printed = command("atari", *flags, "--agent=MTQN", "--held_out_states=8", cwd=tmp_path)
     (folder,) = (tmp_path / "runs").iterdir()
     assert printed.startswith(
-        f"ALE/SpaceInvaders | recipe fast | agent mtqn, 5-step | device cpu | run folder runs/{folder.name}"
+        f"ALE/SpaceInvaders | recipe fast | agent mtqn, lambda 0.85 | device cpu | run folder runs/{folder.name}"
     )
     assert "2 stopped at the cap" in printed and "sticky actions 0," in printed
     run = dqn_jax.Run(shutil.move(folder, tmp_path / "moved"))
@@ -252,7 +252,7 @@ def test_what_a_default_atari_run_hands_on(train):
         ({"steps": 2_500_000}, {"agent": "pqn", "target_period": 0, "convolutions": "nature2015"}),
         ({"steps": 2_500_000, "munchausen": True}, {"agent": "dqn", "target": "max", "target_period": 2_000}),
         ({"steps": 2_500_000, "optimizer": "adam"}, {"learning_rate": 5e-4, "weight_decay": 0}),
-        ({"agent": "mtqn"}, {"frame_stack": 1, "target": "max"}),
+        ({"agent": "mtqn"}, {"frame_stack": 1, "target": "max", "bounded_memory": True, "n_step": 8}),
     ],
 )
 def test_the_numbers_for_games_follow_the_run_and_never_the_game(given, expected):
