@@ -250,6 +250,11 @@ RECIPES: dict[str, Recipe] = {
             replay_capacity=150_000, recency=3, blank_memory=0.25
         ),
         "our_memory pole_state optimizer=muon": dict(learning_rate=2.5e-3),
+        # With a short replay, some seeds forget how to catch the pole just before the end.
+        "our_memory pole_pictures": dict(steps=300_000, epsilon_end=0.1),
+        "our_memory pole_pictures prioritized=False": dict(replay_capacity=300_000, recency=3),
+        "our_memory pole_pictures optimizer=muon": dict(learning_rate=2e-3),
+        "network=memory_transformer pole_pictures": dict(bounded_memory=True),
         "our_memory symbols": dict(
             width=32,
             readout_size=128,

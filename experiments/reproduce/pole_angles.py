@@ -28,17 +28,17 @@ def shared_settings(condition: str) -> dict[str, Any]:
     """Where the recipe has other numbers for a memory, every agent gets those."""
     given = {"env": "CartPole-v1", "driver": "compiled", **CONDITIONS[condition][0]}
     plain, mtqn = (vars(resolution.resolve(given | {"agent": agent})) for agent in ("dqn", "mtqn"))
-    apart = ("agent", "network", "frame_stack", "blank_memory", "learning_rate")
+    apart = {"agent", "network", "frame_stack", "blank_memory", "bounded_memory", "learning_rate"}
+    apart |= {"decay_steps", "epsilon_steps"}  # these follow the run's length
     return given | {name: value for name, value in mtqn.items() if value != plain[name] and name not in apart}
 
 
 def run(out: Path, conditions: list[str], seeds: int | None, quick: bool, **overrides: Any) -> None:
     for condition in conditions:
         _, usual_seeds, tuning_seeds = CONDITIONS[condition]
-        settings = shared_settings(condition) | overrides
-        tuning = Tuning(RATES, tuning_seeds)
-        if quick:
-            settings, tuning = {"steps": 3_000, "eval_episodes": 5} | settings, Tuning(RATES[1:2], 1)
+        brief = {"steps": 3_000, "eval_episodes": 5} if quick else {}
+        settings = shared_settings(condition) | brief | overrides
+        tuning = Tuning(RATES[1:2], 1) if quick else Tuning(RATES, tuning_seeds)
         rows: list[dict[str, Any]] = []
         grid: list[dict[str, Any]] = []
         medians = {}
