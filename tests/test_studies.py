@@ -63,7 +63,13 @@ def test_the_agents_of_the_study_differ_only_by_name(condition):
         dataclasses.asdict(resolution.resolve(given | {"agent": agent})) for agent in pole_angles.AGENTS
     ]
     differing = {name for name in resolved[0] if len({str(s[name]) for s in resolved}) > 1}
-    assert differing <= {"agent", "target", "dueling", "network", "frame_stack", "blank_memory"}
+    of_a_memory = {"frame_stack", "blank_memory", "bounded_memory"}
+    assert differing <= {"agent", "target", "dueling", "network"} | of_a_memory
+
+
+def test_the_studys_schedules_follow_a_length_that_is_given():
+    s = resolution.resolve(pole_angles.shared_settings("pixels") | {"agent": "dqn", "steps": 8000})
+    assert (s.decay_steps, s.epsilon_steps) == (8000, 800)
 
 
 def test_discounted_returns_stop_at_terminals_and_leave_out_cut_tails():
