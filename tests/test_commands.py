@@ -113,6 +113,9 @@ def test_atari_from_training_to_video_and_export(tmp_path):
         "--learning-starts=400",
         "--eval_episodes=2",
         "--eval_max_steps=60",
+        "--num_envs=4",
+        "--batch_size=16",
+        "--optimizer=adam",
     ]
     printed = command("atari", *flags, "--agent=MTQN", "--held_out_states=8", cwd=tmp_path)
     (folder,) = (tmp_path / "runs").iterdir()
@@ -237,7 +240,9 @@ def test_a_runs_config_makes_it_again_and_flags_bring_their_own_numbers(train, t
 
 
 def test_what_a_default_atari_run_hands_on(train):
-    run = train("Pong", steps="1M", log_period=32, callback=lambda progress: False, eval_episodes=0)
+    run = train(
+        "Pong", steps="1M", num_envs=2, log_period=32, callback=lambda progress: False, eval_episodes=0
+    )
     assert planning.read_given({"config": run})[0]["agent"] == "pqn"
     assert planning.read_given({"config": run, "target_period": 1000})[0]["agent"] == "dqn"
     shorter = planning.plan_new(*planning.read_given({"env": "Pong", "init_from": run}))

@@ -21,7 +21,7 @@ from dqn_jax.training import drivers, planning, seeds
     [
         {},
         {"agent": "pqn", "num_envs": 3, "update_period": 2},
-        {"agent": "mtqn", "prioritized": True, "update_burst": 2},
+        {"agent": "mtqn", "prioritized": True, "update_burst": 2, "optimizer": "adam"},
     ],
 )
 def test_the_two_drivers_give_the_same_run(train, options):

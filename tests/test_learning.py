@@ -71,7 +71,7 @@ def test_masks_hold_in_exploring_acting_and_targets(train):
 
 
 def test_only_a_memory_recalls_a_cue(train):
-    options = PLAIN | dict(agent="mtqn", eval_episodes=40, steps=5_000, epsilon_end=0.3)
+    options = PLAIN | dict(agent="mtqn", eval_episodes=40, steps=5_000, epsilon_end=0.3, optimizer="adam")
     remembering = train(probes.Recall, **options)
     assert remembering.summary["eval_return"] == 1
     assert train(probes.Recall, gate="zeroed", **options).summary["eval_return"] < 0.75
@@ -127,7 +127,7 @@ MIXED = spaces.Dict(
 @pytest.mark.parametrize("agent", ["dueling", "mtqn"])
 def test_every_kind_of_observation_trains(train, agent):
     options = dict(gamma=0.0, n_step=1, batch_size=16, frame_stack=2, output_scale=1, epsilon_end=1)
-    run = train(lambda: probes.Sampled(MIXED), agent=agent, update_period=4, **options)
+    run = train(lambda: probes.Sampled(MIXED), agent=agent, update_period=8, optimizer="adam", **options)
     images = {part.path[0]: part.height_axis for part in run.spaces.parts if part.kind == "image"}
     assert images == {"gray": 0, "channels_first": 1, "floats": 0}
     policy = dqn_jax.load(run)

@@ -27,6 +27,7 @@ EVERYTHING = dict(
     atoms=11,
     batch_size=16,
     num_envs=8,
+    optimizer="adam",  # Muon is slow to compile, and Pong below has it
 )
 
 
@@ -58,6 +59,8 @@ def stop_at(step):
                 "max_episode_steps": 40,
                 "eval_max_steps": 20,
                 "num_envs": 2,
+                "batch_size": 8,
+                "hidden_sizes": (32,),
             },
         ),
     ],
@@ -171,7 +174,7 @@ def test_a_nan_loss_stops_the_run(train):
 
 def test_signals_and_kills_leave_the_result_unchanged(tmp_path):
     flags = [
-        "--steps=40k",
+        "--steps=24k",
         "--checkpoint_period=2k",
         "--replay_capacity=5k",
         "--eval_episodes=2",

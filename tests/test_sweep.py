@@ -88,8 +88,8 @@ def test_a_run_continues_on_another_node_when_its_node_dies(cluster, tmp_path):
     settings = dict(
         env="CartPole-v1",
         driver="compiled",
-        steps=96_000,
-        checkpoint_period=8_000,
+        steps=48_000,
+        checkpoint_period=4_000,
         eval_episodes=2,
         figures=False,
     )

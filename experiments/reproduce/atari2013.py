@@ -26,6 +26,7 @@ def run(out: Path, conditions: list[str], seeds: int | None, quick: bool, **over
     protocol: dict[str, Any] = PAPER_PROTOCOL | {"eval_episodes": 30}
     if quick:
         settings |= {"steps": 600, "learning_starts": 400, "log_period": 200, "max_episode_steps": 30}
+        settings |= {"num_envs": 4, "batch_size": 8}
         protocol |= {"eval_episodes": 2, "eval_max_steps": 500}
     settings |= overrides
     say(estimate(conditions, seeds or 1, settings))
