@@ -49,16 +49,19 @@ def test_the_conservative_penalty_falls_and_holds_the_unseen_action_down(tmp_pat
     )  # pushing left lasts 9 steps
 
 
+@pytest.mark.slow
 def test_random_shifts_generalise(tmp_path):
     plain, shifted = numbers(example("random_shifts.py", tmp_path))
     assert plain < 0.85 and shifted > 0.97
 
 
+@pytest.mark.slow
 def test_values_collapse_at_a_reset_and_cartpole_is_solved_all_the_same(tmp_path):
     before, after, end, score = numbers(example("head_resets.py", tmp_path))
     assert after < 0.5 * before and end > 80 and score > 400
 
 
+@pytest.mark.slow
 def test_the_gru_remembers(tmp_path):
     without, gru = numbers(example("gru_torso.py", tmp_path))
     assert without < 0.65 and gru == 1

@@ -255,6 +255,7 @@ def test_functions_and_wrappers_on_the_command_line(tmp_path):
     assert dqn_jax.compare(tmp_path).scores[0]["task"] == "slippery_chain with RecordEpisodeStatistics"
 
 
+@pytest.mark.slow
 def test_minigrid_learns_once_its_text_is_dropped(train):
     options = dict(
         wrappers="minigrid.wrappers:ImgObsWrapper", steps=16_000, output_scale=0.3, eval_episodes=1

@@ -78,6 +78,7 @@ def test_discounted_returns_stop_at_terminals_and_leave_out_cut_tails():
     )
 
 
+@pytest.mark.slow
 def test_the_pole_study_from_pixels_to_verdicts(tmp_path):
     printed = command("reproduce", "--study=pole_angles", "--quick", "--only=pixels", f"--out={tmp_path}")
     (mtqn,) = [row for row in tables.read_csv(tmp_path / "pixels_seeds.csv") if row["agent"] == "mtqn"]
@@ -89,6 +90,7 @@ def test_the_pole_study_from_pixels_to_verdicts(tmp_path):
     assert len(sizes) == 4 and max(sizes) < 2 * min(sizes)
 
 
+@pytest.mark.slow
 def test_the_atari_study(tmp_path):
     printed = command("reproduce", "--study=atari2013", "--quick", "--only=q*bert", f"--out={tmp_path}")
     assert "GB of memory" in printed and "| 1,952 |" in printed
@@ -114,6 +116,7 @@ def test_the_memory_study_aggregates_normalised_scores(tmp_path):
     assert "| aggregate | 0.75 | 0.25 | 0.5 |" in memory.report(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_memory_study_gives_the_lstm_the_size_of_mtqn(tmp_path):
     memory.run(tmp_path, ["MineSweeper"], None, quick=True)
     sizes = scores.read(tmp_path, ["MineSweeper"], "parameters")

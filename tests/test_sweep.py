@@ -83,6 +83,7 @@ def cluster(monkeypatch):
     started.shutdown()
 
 
+@pytest.mark.slow
 def test_a_run_continues_on_another_node_when_its_node_dies(cluster, tmp_path):
     cluster, nodes = cluster
     settings = dict(

@@ -28,6 +28,7 @@ def test_a_change_of_units_leaves_the_policy_right(train, seed):
     assert dqn_jax.load(run).q_values(offset + scale * [1, 0, 0])[1] == pytest.approx(pay, rel=0.15)
 
 
+@pytest.mark.slow
 def test_a_feature_that_is_quiet_in_the_warm_up(train):
     def show(bit, time, rng):
         return [bit, rng.normal() * (1e-3 if time < 130 else 1)]
@@ -36,6 +37,7 @@ def test_a_feature_that_is_quiet_in_the_warm_up(train):
     assert run.summary["eval_return"] == 200
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(10, 5), (5, 5), (2, 6, 6)])
 def test_a_table_learns_as_the_same_numbers_flattened(train, shape):
     def table(bit, time, rng):
@@ -63,6 +65,7 @@ def test_a_frame_stacks_padding_is_not_scaled_as_data(train):
     assert offset_by(1000) == offset_by(0) == 3
 
 
+@pytest.mark.slow
 def test_c51_finds_its_range(train):
     run = train(lambda: Cue(pay=(1000, 200)), agent="rainbow", steps=6000, epsilon_end=0.5)
     assert_allclose(dqn_jax.load(run).q_values([1]), [200, 1000], rtol=0.05)
