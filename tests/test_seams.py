@@ -115,6 +115,15 @@ def test_weights_that_were_learned_in_the_users_unit_stay_in_it(train):
     assert dqn_jax.load(run).q_values([1])[1] == pytest.approx(50, rel=0.2)
 
 
+def test_weights_keep_the_kind_of_memory_that_they_were_learned_with(train):
+    untrained = dict(agent="mtqn", steps=16, eval_episodes=0)
+    source = train(Cue, bounded_memory=True, readout_size=8, **untrained)
+    run = train(Cue, init_from=source, seed=1, **untrained)
+    assert_array_equal(dqn_jax.load(run).q_values([1]), dqn_jax.load(source).q_values([1]))
+    with pytest.raises(UsageError, match="bounded_memory=True"):
+        train(Cue, init_from=source, bounded_memory=False, **untrained)
+
+
 def test_a_callback_keeps_the_best_policy_and_logs_columns(train):
     kept = []
 

@@ -38,7 +38,7 @@ _ARGUMENTS = {
 }
 _MEANING_OF_WEIGHTS = (  # settings that change what weights compute, but not their shapes
     *("normalize", "refit_inputs", "normalize_rewards", "output_scale"),
-    *("distribution", "value_min", "value_max", "attention_heads", "gate"),
+    *("distribution", "value_min", "value_max", "attention_heads", "gate", "bounded_memory"),
 )
 
 

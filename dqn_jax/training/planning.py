@@ -24,7 +24,10 @@ from dqn_jax.settings.own import OF_ALGORITHM, OWNABLE, not_imported, require_ow
 LOCK = ".lock"
 Own = Mapping[str, Any]
 
-_COME_WITH_WEIGHTS = ("refit_inputs", "normalize_rewards", "convolutions", "conv_norm")
+_COME_WITH_WEIGHTS = (
+    *("refit_inputs", "normalize_rewards"),
+    *("convolutions", "conv_norm", "bounded_memory", "readout_size"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
