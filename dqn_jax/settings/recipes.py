@@ -245,6 +245,8 @@ RECIPES: dict[str, Recipe] = {
         "our_memory optimizer=muon": dict(weight_decay=0.05),
         "our_memory measurements": dict(gamma=0.995, epsilon_end=0.15),
         "our_memory measurements optimizer=muon": dict(weight_decay=0.1),
+        # Enough random steps that the short replay always holds failures, at the track's ends too.
+        "our_memory obs=positions": dict(epsilon_end=0.3),
         # This state needs no memory, so old steps can serve. Without them it forgets the track's ends.
         "our_memory pole_state prioritized=False": dict(
             replay_capacity=150_000, recency=3, blank_memory=0.25
