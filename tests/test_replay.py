@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from dqn_jax.envs.spaces import Part, Spaces
 from dqn_jax.replay import Replay, Step, priorities
 from dqn_jax.settings import resolution
+from dqn_jax.speed import scatter
 from dqn_jax.training.assembly import build_algorithm
 from dqn_jax.training.machine import bytes_needed
 
@@ -100,6 +103,24 @@ def test_the_ring_on_the_device_gives_the_same_batches(length, exponent, recency
     steps, bits = play(rng, 50, 3), replay.random_bits(rng, 30, (2,))
     on_device = jax.jit(replay.sample)(filled(replay, steps, jnp.zeros), bits)
     jax.tree.map(assert_array_equal, replay.sample(filled(replay, steps), bits), on_device)
+
+
+@pytest.mark.parametrize("write", [scatter.scatter, scatter.in_parallel])
+def test_the_last_value_for_a_place_is_kept_on_every_device(write):
+    rows, columns, values = np.array([[0, 1, 0], [1, 1, 0]]), np.array([[0, 1, 0]]), -jnp.arange(6.0)
+    assert_array_equal(write(jnp.ones((2, 2)), (rows, columns), values.reshape(2, 3)), [[-5, 1], [-3, -4]])
+
+
+def test_no_write_to_the_replay_makes_a_gpu_take_its_places_in_turn():
+    rng, replay = np.random.default_rng(0), Replay(45, 3, priority_exponent=0.5, with_values=True)
+    ring = filled(replay, play(rng, 50, 3))
+    batch, slots = replay.sample(ring, replay.random_bits(rng, 12))
+
+    def write_back(ring, errors):
+        return replay.revalue(replay.reprioritize(ring, slots, batch, errors), slots, batch, errors[None])
+
+    text = jax.jit(write_back).trace(ring, np.ones(12)).lower(lowering_platforms=("cuda",)).as_text()
+    assert set(re.findall(r'"stablehlo.scatter".*?stablehlo\.(\w+) %', text, re.DOTALL)) == {"maximum"}
 
 
 def test_a_million_atari_steps_fit_in_7_3_gb():

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dqn_jax.envs.spaces import Step
+from dqn_jax.speed.scatter import scatter
 
 
 class Ring(NamedTuple):
@@ -31,16 +32,18 @@ class Ring(NamedTuple):
 
 
 def put(array: Any, index: Any, value: Any) -> Any:
-    """array[index] = value, returning the array."""
+    """array[index] = value, returning the array. `index` is one row, or arrays with a place for each value."""
     if isinstance(array, np.ndarray):
         array[index] = value
         return array
+    if isinstance(index, tuple) or np.ndim(index):
+        return scatter(array, index, value)
     return array.at[index].set(value, mode="promise_in_bounds")
 
 
 def put_largest(array: Any, index: Any, value: Any) -> Any:
     """Like `put` for values of 0 or more. Where an index repeats, its largest value is kept on every device."""
-    array = put(array, index, 0)
+    array = put(array, index, np.zeros(value.shape, array.dtype))
     if isinstance(array, np.ndarray):
         np.maximum.at(array, index, value)
         return array
