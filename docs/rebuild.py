@@ -49,6 +49,7 @@ TABLES = {
     "settings": settings,
     "races": races,
     "wide": lambda: tables.markdown(report.read(RESULTS / "benchmark", ("wide", "long_run", "large_replay"))),
+    "accelerator": lambda: tables.markdown(report.read(RESULTS / "benchmark", ("accelerator",))),
     "pole_angles": lambda: pole_angles.report(RESULTS / "pole_angles"),
     "memory": lambda: memory.report(RESULTS / "memory"),
     "minatar": lambda: minatar.report(RESULTS / "minatar"),
