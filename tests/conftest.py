@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -13,6 +14,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parents[1]), str(
 os.environ.update(RAY_worker_niceness="0")  # or Ray's workers starve beside other tests
 os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
 os.environ["PYGAME_HIDE_SUPPORT_PROMPT"] = "1"
+gc.set_threshold(100_000)  # tracing makes many objects, and the usual 2,000 has them searched over and over
 
 
 @pytest.fixture
