@@ -178,6 +178,14 @@ def test_noisy_layers_have_factorised_noise_of_the_stated_size():
     assert_allclose(draws.var(0), sigma**2 * (9 * power + 1) * power, rtol=0.05)
 
 
+def test_one_draw_of_noise_for_each_input_and_output_serves_the_kernel_and_the_bias():
+    layer, x = NoisyDense(3, noise_scale=0.5), np.eye(5, 4, dtype=np.float32)  # the last row shows the bias
+    variables = layer.init(KEY, x)
+    noise = layer.apply(variables, x, rngs={"noise": KEY}) - layer.apply(variables, x)
+    assert np.linalg.matrix_rank(noise, tol=1e-5) == 1
+    assert np.abs(noise[:4] - noise[4]).min() > 1e-4
+
+
 def test_the_frame_stack_is_zero_padded_and_cleared_by_first():
     actor = Actor(networks.QNetwork(lambda x: x, lambda x: x[..., None]), frame_stack=3)
     carry = actor.blank_carry({}, Step(np.zeros(1, np.float32), None, [True], None, None))

@@ -1,6 +1,7 @@
 """The layers that the networks share, and the choices that apply to all of them."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import flax.linen as nn
@@ -16,8 +17,9 @@ def _uniform(bound: float) -> Any:
     return lambda key, shape, dtype=jnp.float32: jax.random.uniform(key, shape, dtype, -bound, bound)
 
 
-def _dense(features: int, dtype: Any, **options: Any) -> nn.Dense:
-    return nn.Dense(features, dot_general=lambda x, kernel, *_, **__: multiply(x, kernel, dtype), **options)
+def _product(dtype: Any, offset: Array | None = None) -> Any:
+    """A `dot_general` for nn.Dense, with any offset added to its kernel."""
+    return lambda x, kernel, *_, **__: multiply(x, kernel if offset is None else kernel + offset, dtype)
 
 
 class NormRelu(nn.Module):
@@ -43,15 +45,15 @@ class NoisyDense(nn.Module):
     def __call__(self, x: Array) -> Array:
         inputs = x.shape[-1]
         mean, sigma = _uniform(inputs**-0.5), nn.initializers.constant(self.noise_scale * inputs**-0.5)
-        y = _dense(self.features, self.dtype, kernel_init=mean, bias_init=mean, name="mean")(x)
         kernel_sigma = self.param("kernel_sigma", sigma, (inputs, self.features))
         bias_sigma = self.param("bias_sigma", sigma, (self.features,))
+        layer = functools.partial(nn.Dense, self.features, kernel_init=mean, bias_init=mean, name="mean")
         if not self.has_rng("noise"):
-            return y
+            return layer(dot_general=_product(self.dtype))(x)
         noise = jax.random.normal(self.make_rng("noise"), (inputs + self.features,))
         noise = jnp.sign(noise) * jnp.sqrt(jnp.abs(noise))
-        spread = multiply(x * noise[:inputs], kernel_sigma, self.dtype)
-        return y + (spread + bias_sigma) * noise[inputs:]
+        offset = kernel_sigma * noise[:inputs, None] * noise[inputs:]
+        return layer(dot_general=_product(self.dtype, offset))(x) + bias_sigma * noise[inputs:]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,9 +67,8 @@ class Style:
     def dense(self, x: Array, features: int, name: str, *, use_bias: bool = True) -> Array:
         if self.noise_scale is not None:
             return NoisyDense(features, self.noise_scale, self.dtype, name=name)(x)
-        return _dense(features, self.dtype, use_bias=use_bias, name=name, **self._initializers(x.shape[-1]))(
-            x
-        )
+        initializers = self._initializers(x.shape[-1])
+        return nn.Dense(features, use_bias, dot_general=_product(self.dtype), name=name, **initializers)(x)
 
     def conv(self, x: Array, features: int, kernel: int, stride: int, name: str) -> Array:
         initializers = self._initializers(kernel * kernel * x.shape[-1])
