@@ -14,7 +14,7 @@ from dqn_jax.settings import resolution
 from experiments.benchmark import race
 from experiments.benchmark.peers import Peers
 from experiments.reproduce import __main__ as reproduce
-from experiments.reproduce import memory, options, pole_angles, pole_claims, runner, scores, values
+from experiments.reproduce import memory, minatar, options, pole_angles, pole_claims, runner, scores, values
 
 
 def seeds(**rms_by_agent):
@@ -108,6 +108,11 @@ def test_options_are_ranked_by_the_share_of_each_game_that_is_kept(tmp_path):
     for game, whole, adam in (("asterix", 10, 5), ("freeway", 60, 60)):
         write_scores(tmp_path, game, **dict.fromkeys(options.VARIANTS, (whole,)) | {"adam": [adam]})
     assert options.report(tmp_path).splitlines()[2] == "| Muon, for Adam | 75 | 5 | 60 |"
+
+
+def test_the_minatar_table_says_which_agents_have_no_results(tmp_path):
+    write_scores(tmp_path, "breakout", pqn=[30], rainbow=[20])
+    assert minatar.report(tmp_path).splitlines()[2] == "| breakout | 30 | not run | 20 | 10 |"
 
 
 def test_the_memory_study_aggregates_normalised_scores(tmp_path):

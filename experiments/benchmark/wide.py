@@ -118,7 +118,7 @@ def measure_long_runs() -> Iterator[Row]:
     runs: dict[str, dict[str, Any]] = {
         "CartPole, host driver": {"env": "CartPole-v1", "steps": 1_500_000},
         "CartPole, compiled driver": {"env": "CartPole-v1", "steps": 1_500_000, "driver": "compiled"},
-        "Pong": {"env": "Pong", "steps": 400_000},
+        "Pong": {"env": "Pong", "steps": 100_000, "replay_capacity": 8_000},
     }
     for title, given in runs.items():
         used: list[int] = []

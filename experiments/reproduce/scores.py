@@ -33,9 +33,10 @@ def read(results: Path, tasks: Iterable[str], column: str = "score") -> Scores:
 
 
 def by_task(scores: Scores, titles: Mapping[str, str]) -> list[dict[str, Any]]:
-    """A row for each task, with the mean and interval of each titled variant."""
+    """A row for each task, with the mean and interval of each titled variant that has results there."""
+
+    def cell(name: str, task: str) -> Any:
+        return statistics.mean(values) if (values := scores.get(name, {}).get(task)) else "not run"
+
     tasks = next(iter(scores.values()))
-    return [
-        {"task": task} | {title: statistics.mean(scores[name][task]) for name, title in titles.items()}
-        for task in tasks
-    ]
+    return [{"task": task} | {title: cell(name, task) for name, title in titles.items()} for task in tasks]
