@@ -25,7 +25,6 @@ from experiments.benchmark.peers import timed_run
 from experiments.reproduce.runner import take_steps, usual_speed, warm_session
 
 Row = dict[str, Any]
-_MINATAR = "pgx/minatar-breakout"
 
 
 def _shrunk(env: gymnasium.Env) -> gymnasium.Env:
@@ -37,23 +36,32 @@ def _whole_screen() -> gymnasium.Env:
     return gymnasium.make("ale_py:ALE/Pong-v5", obs_type="grayscale")
 
 
-_VARIATIONS: dict[str, dict[str, Any]] = {
-    "Pong": {},
-    "Pong, a long run's numbers": {"steps": 2_500_000},
-    "Pong, bfloat16": {"precision": "bfloat16"},
-    "Pong, 1 environment": {"num_envs": 1},
-    "Pong, pqn": {"agent": "pqn"},
-    "Pong, QR-DQN": {"distribution": "qr"},
-    "Pong, rainbow": {"agent": "rainbow"},
-    "Pong, mtqn": {"agent": "mtqn"},
-    "Pong, an own loss": {"loss": lambda error: jnp.log(jnp.cosh(error))},
-    "Pong, in a wrapper": {"wrappers": [gymnasium.Wrapper]},
-    "Pong, shrunk to 40x40": {"wrappers": [_shrunk]},
-    "Pong, the whole 210x160 screen": {"env": _whole_screen},
-    "MinAtar Breakout, 10x10": {"env": _MINATAR},
-    "MinAtar Breakout, 1 environment": {"env": _MINATAR, "num_envs": 1},
-    "MinAtar Breakout, 1,024 environments": {"env": _MINATAR, "num_envs": 1024},
+_PONG_CHANGES: dict[str, dict[str, Any]] = {
+    "a long run's numbers": {"steps": 2_500_000},
+    "bfloat16": {"precision": "bfloat16"},
+    "1 environment": {"num_envs": 1},
+    "pqn": {"agent": "pqn"},
+    "QR-DQN": {"distribution": "qr"},
+    "rainbow": {"agent": "rainbow"},
+    "mtqn": {"agent": "mtqn"},
+    "an own loss": {"loss": lambda error: jnp.log(jnp.cosh(error))},
+    "in a wrapper": {"wrappers": [gymnasium.Wrapper]},
+    "shrunk to 40x40": {"wrappers": [_shrunk]},
+    "the whole 210x160 screen": {"env": _whole_screen},
 }
+_MINATAR_CHANGES = {"1 environment": {"num_envs": 1}, "1,024 environments": {"num_envs": 1024}}
+
+
+def _beside_the_default(
+    title: str, env: str, changes: dict[str, dict[str, Any]], steps: int, rounds: int = 5
+) -> Iterator[Row]:
+    """Each change takes turns of `steps` with the default, so that both meet the same load on the machine."""
+    with warm_session(env) as default:
+        yield _row(title, usual_speed(default), "steps/s")
+        for name, given in changes.items():
+            with warm_session(**{"env": env} | given) as changed:
+                ratios = [take_steps(changed, steps) / take_steps(default, steps) for _ in range(rounds)]
+            yield _row(f"{title}, {name}", np.median(ratios), "times the default's speed")
 
 
 def measure_variations() -> Iterator[Row]:
@@ -63,9 +71,8 @@ def measure_variations() -> Iterator[Row]:
         timed_run([sys.executable, "-c", "import dqn_jax.training.seeds"])[0],
         "s",
     )
-    for title, changes in _VARIATIONS.items():
-        with warm_session(**{"env": "Pong"} | changes) as session:
-            yield _row(title, usual_speed(session), "steps/s")
+    yield from _beside_the_default("Pong", "Pong", _PONG_CHANGES, 256)
+    yield from _beside_the_default("MinAtar Breakout, 10x10", "pgx/minatar-breakout", _MINATAR_CHANGES, 8_192)
     for env, agent in (("CartPole-v1", "dqn"), ("CartPole-v1", "mtqn"), ("Pong", "dqn"), ("Pong", "mtqn")):
         with tempfile.TemporaryDirectory() as out:
             dqn_jax.train(env, agent=agent, steps=8, eval_episodes=0, figures=False, out=out, quiet=True)
