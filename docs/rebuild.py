@@ -41,7 +41,13 @@ def settings():
 
 def races():
     report.draw_chart(RESULTS / "benchmark", FIGURES / "speed.png")
-    return tables.markdown(report.read(RESULTS / "benchmark", cases.RACES))
+    rows = [
+        {name: row[name] for name in ("case", "peer", "unit", "ours", "theirs")}
+        | {"ratio": "{ratio:g} ({lowest:g} to {highest:g})".format(**row)}
+        | {"our and their MB": [row["our MB"], row["their MB"]]}
+        for row in report.read(RESULTS / "benchmark", cases.RACES)
+    ]
+    return tables.markdown(rows)
 
 
 TABLES = {

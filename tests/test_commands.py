@@ -193,6 +193,7 @@ def test_a_module_named_only_by_the_folder_is_not_imported(tmp_path):
     [
         ({"agent": "mtqn", "hidden_sizes": (8,), "width": 8}, ["hidden_sizes"]),
         ({"agent": "mtqn", "hidden_sizes": (8,), "dueling": True, "dueling_streams": True}, []),
+        ({"agent": "mtqn", "gate": "residual", "bounded_memory": True}, ["bounded_memory"]),
         ({"rmsprop_decay": 0.9, "convolutions": "small"}, ["rmsprop_decay", "convolutions"]),
         ({"steps": 100}, ["this"]),
     ],

@@ -112,7 +112,11 @@ def test_options_are_ranked_by_the_share_of_each_game_that_is_kept(tmp_path):
 
 def test_the_minatar_table_says_which_agents_have_no_results(tmp_path):
     write_scores(tmp_path, "breakout", pqn=[30], rainbow=[20])
-    assert minatar.report(tmp_path).splitlines()[2] == "| breakout | 30 | not run | 20 | 10 |"
+    write_scores(tmp_path, "freeway", dqn=[60])
+    assert minatar.report(tmp_path).splitlines()[2:] == [
+        "| breakout | 30 | not run | 20 | 10 |",
+        "| freeway | not run | 60 | not run | 50 |",
+    ]
 
 
 def test_the_memory_study_aggregates_normalised_scores(tmp_path):

@@ -38,6 +38,7 @@ _DENSE_LAYERS = When(
     lambda s, t: _FEEDFORWARD.holds(s, t) or s.head_has_hidden_layer,
 )
 _MTQN = When("MTQN", lambda s, _: s.network == "memory_transformer")
+_GATES = When("MTQN with gates", lambda s, t: _MTQN.holds(s, t) and s.gate != "residual")
 _MEMORY = When("a network with memory", lambda s, _: s.has_memory)
 _BUILT_IN_OPTIMIZER = When("a built-in optimizer", lambda s, _: not s.optimizer.startswith(OWN))
 _FIXED_ATOMS = When(
@@ -245,7 +246,7 @@ class Settings:
     gate: str = _choice(
         "MTQN's gate, or an ablation of it", "memory", "zeroed", "unread", "residual", when=_MTQN
     )
-    bounded_memory: bool = _setting(False, "keep MTQN's memory within -1 and 1", when=_MTQN)
+    bounded_memory: bool = _setting(False, "keep MTQN's memory within -1 and 1", when=_GATES)
     sequence_length: int = _setting(8, "transitions per replayed sequence", 1, 4096, when=_MEMORY)
     blank_memory: float = _setting(
         0.0, "share of replayed sequences that start from an empty memory", 0, 1, when=_MEMORY

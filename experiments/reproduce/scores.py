@@ -38,5 +38,5 @@ def by_task(scores: Scores, titles: Mapping[str, str]) -> list[dict[str, Any]]:
     def cell(name: str, task: str) -> Any:
         return statistics.mean(values) if (values := scores.get(name, {}).get(task)) else "not run"
 
-    tasks = next(iter(scores.values()))
+    tasks = dict.fromkeys(task for of_variant in scores.values() for task in of_variant)
     return [{"task": task} | {title: cell(name, task) for name, title in titles.items()} for task in tasks]
