@@ -14,6 +14,7 @@ from PIL import Image
 
 from dqn_jax import algorithm
 from dqn_jax.analysis import tables
+from dqn_jax.analysis.statistics import show_number
 from dqn_jax.envs import cartpole
 from dqn_jax.settings import cli, resolution
 from experiments.benchmark import cases, report
@@ -44,7 +45,7 @@ def races():
     rows = [
         {name: row[name] for name in ("case", "peer", "unit", "ours", "theirs")}
         | {"ratio": "{ratio:g} ({lowest:g} to {highest:g})".format(**row)}
-        | {"our and their MB": [row["our MB"], row["their MB"]]}
+        | {"MB, ours / theirs": f"{show_number(row['our MB'])} / {show_number(row['their MB'])}"}
         for row in report.read(RESULTS / "benchmark", cases.RACES)
     ]
     return tables.markdown(rows)
