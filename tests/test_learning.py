@@ -209,3 +209,9 @@ def test_cartpole_is_solved_with_default_settings(tmp_path):
     assert run.summary["eval_return"] >= 475
     assert (tmp_path / "pole_angles.png").read_bytes().startswith(b"\x89PNG")
     assert np.abs(run.table("pole_evaluation")["angle"]).max() < 0.21
+
+
+@pytest.mark.slow
+def test_pqn_finds_the_goal_of_mountain_car(tmp_path):
+    run = dqn_jax.train("MountainCar-v0", agent="pqn", seed=100, out=tmp_path, quiet=True, figures=False)
+    assert run.summary["eval_return"] > -120  # -200 if it never gets there

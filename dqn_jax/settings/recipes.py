@@ -229,6 +229,8 @@ RECIPES: dict[str, Recipe] = {
         "distribution=c51": dict(value_min=-100.0, value_max=100.0),
         "distribution=qr": dict(atoms=32),
         "agent=pqn": dict(n_step=10, replay_capacity=10_000),
+        # Its greedy actions seldom stray to a distant goal, so the random ones must find it.
+        "agent=pqn measurements": dict(explore_duration=16.0, epsilon_steps=Share(0.3)),
         # Once the short replay holds no fall, some seeds end in a relapse.
         "agent=pqn pole_state prioritized=False": dict(replay_capacity=150_000, recency=3),
         "obs=positions": dict(steps=300_000, explore_duration=1.0),
