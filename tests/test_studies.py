@@ -110,12 +110,14 @@ def test_options_are_ranked_by_the_share_of_each_game_that_is_kept(tmp_path):
     assert options.report(tmp_path).splitlines()[2] == "| Muon, for Adam | 75 | 5 | 60 |"
 
 
-def test_the_minatar_table_says_which_agents_have_no_results(tmp_path):
-    write_scores(tmp_path, "breakout", pqn=[30], rainbow=[20])
-    write_scores(tmp_path, "freeway", dqn=[60])
+def test_the_minatar_table_sets_the_paper_beside_the_scores_at_its_epsilon(tmp_path):
+    (tmp_path / "breakout.csv").write_text("variant,score,exploring_score\npqn,30,12\nrainbow,20,11\n")
+    (tmp_path / "freeway.csv").write_text("variant,score,exploring_score\ndqn,60,52\n")
     assert minatar.report(tmp_path).splitlines()[2:] == [
-        "| breakout | 30 | not run | 20 | 10 |",
-        "| freeway | not run | 60 | not run | 50 |",
+        "| breakout | 0 | 30 | not run | 20 | - |",
+        "| freeway | 0 | not run | 60 | not run | - |",
+        "| breakout | 0.1 | 12 | not run | 11 | 10 |",
+        "| freeway | 0.1 | not run | 52 | not run | 50 |",
     ]
 
 
