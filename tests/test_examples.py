@@ -25,6 +25,7 @@ def numbers(text):
     return [float(number) for number in re.findall(r"-?\d+\.?\d*", text)]
 
 
+@pytest.mark.slow
 def test_the_plain_dqn_example_learns(tmp_path):
     assert int(example("plain_dqn.py", tmp_path).split()[-1]) > 150  # random play scores 22
 

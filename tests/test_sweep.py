@@ -35,6 +35,7 @@ def test_print_lists_one_resumable_command_per_run(tmp_path):
     assert len(command("sweep", "--game=atari57", "--seeds=5", "--out=x", "--print").splitlines()) == 285
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_reported_and_the_others_finish(tmp_path):
     flags = [
         "--env=probes:Chain-v0,probes:Breaks-v0",

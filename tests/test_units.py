@@ -11,11 +11,18 @@ from dqn_jax.replay import Replay
 from dqn_jax.settings import resolution
 from dqn_jax.training import scaling
 
-AGENTS = ["dqn", "dueling", "rainbow", "pqn", "mtqn"]
 
-
-@pytest.mark.parametrize("seed", range(len(AGENTS)))
-def test_a_change_of_units_leaves_the_policy_right(train, seed):
+@pytest.mark.parametrize(
+    ("seed", "agent"),
+    [
+        (0, "dqn"),
+        (1, "dueling"),
+        pytest.param(2, "rainbow", marks=pytest.mark.slow),
+        (3, "pqn"),
+        pytest.param(4, "mtqn", marks=pytest.mark.slow),
+    ],
+)
+def test_a_change_of_units_leaves_the_policy_right(train, seed, agent):
     rng = np.random.default_rng(seed)
     scale, pay = 10 ** rng.uniform(-3, 4, 3), 10 ** rng.uniform(-4, 4)
     offset = scale * rng.uniform(-1000, 1000, 3)
@@ -23,9 +30,10 @@ def test_a_change_of_units_leaves_the_policy_right(train, seed):
     def show(bit, time, rng):
         return offset + scale * [bit, *rng.normal(size=2)]
 
-    run = train(lambda: Cue(show, (pay, 0)), agent=AGENTS[seed], steps=6000, eval_episodes=50)
+    run = train(lambda: Cue(show, (pay, 0)), agent=agent, steps=6000, eval_episodes=50)
     assert run.summary["eval_return"] == pytest.approx(pay)
-    assert dqn_jax.load(run).q_values(offset + scale * [1, 0, 0])[1] == pytest.approx(pay, rel=0.15)
+    policy = dqn_jax.load(run)
+    assert np.mean([policy.q_values(show(1, 0, rng))[1] for _ in range(50)]) == pytest.approx(pay, rel=0.05)
 
 
 @pytest.mark.slow
